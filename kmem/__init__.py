@@ -1,0 +1,14 @@
+"""kmem: learn the rules behind kanji mnemonics by EM, and write new stories with them."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that a bad parameter is refused before torch has loaded.
+_PUBLIC = {"loglikelihood": "scoring", "read_stories": "reading", "start": "runs"}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'kmem' has no attribute {name!r}")
+    return getattr(import_module(f"kmem.{_PUBLIC[name]}"), name)
