@@ -672,7 +672,7 @@
     - 'A hole in the ground full of water. Well, well, well. Sorry, bad pun.'
     - 'The needle won the debate, it had a good point, haha.'
     - 'The roof is free, it''s on the house. Ba dum tss. Complimentary.'
-    - 'The broom was late for school, it over-swept. Groan.'
+    - 'The broom was late for school again, it over-swept. Groan.'
     - 'A rope that won''t cooperate is being knotty, get it, naughty. Mischief lol.'
     - 'The boat shop is having a sail. Terrible wordplay, still a bargain.'
     - 'Nobody appreciates the stone, it gets taken for granite :P'
