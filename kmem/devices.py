@@ -1,0 +1,46 @@
+"""Choosing the device and the precision, and handing memory back."""
+
+import ctypes
+import gc
+import platform
+from functools import cache
+
+import torch
+
+from kmem.errors import KmemError
+
+wanted = "auto"  # kmem.start sets it from the `device` parameter
+
+
+def device() -> torch.device:
+    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if wanted != "auto" and not found[wanted]:
+        raise KmemError(f"device is {wanted}, but PyTorch finds no such device here.")
+    return torch.device(next(name for name, there in found.items() if there and wanted in ("auto", name)))
+
+
+def precision(setting: str) -> str:
+    """Resolve `auto`. Without instructions for it, bfloat16 is far slower than float32."""
+    if setting != "auto":
+        return setting
+    if device().type == "cuda":
+        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        fast = device().type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if fast else "float32"
+
+
+def release() -> None:
+    """Return the memory of models that are no longer referred to."""
+    gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+
+
+@cache
+def keep_freed_pages() -> None:
+    """Have glibc reuse large freed buffers. By default each is unmapped and faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)

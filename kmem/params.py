@@ -1,0 +1,190 @@
+"""Every parameter, declared and checked in one place. The defaults are the `quick` profile."""
+
+import difflib
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from kmem.errors import KmemError
+
+PACKAGE = Path(__file__).parent
+
+
+def _param(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Hardware(BaseModel):
+    """Where and how a run is carried out. Only `precision` can change a result."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = _param("auto", "CUDA, then Apple's MPS, then the CPU.")
+    precision: Literal["auto", "float32", "bfloat16"] = _param(
+        "auto", "`auto` is bfloat16 where the device has instructions for it."
+    )
+    processes: int = _param(1, "Data-parallel processes on this machine, one for each GPU.", ge=1, le=64)
+    accelerate_config: str = _param("", "An Accelerate config file, for several machines.")
+    run_dir: str = _param("", "Where results go. By default, a folder in `runs/` named for the parameters.")
+    cache_dir: str = _param("", "Where stages are kept. By default `KMEM_CACHE_DIR`, else `runs/.cache`.")
+    concurrency: int = _param(8, "Calls in flight to an endpoint.", ge=1, le=256)
+    max_calls: int = _param(20_000, "A run that expects more calls to endpoints does not start.", ge=0)
+    max_tokens: int = _param(30_000_000, "The same cap, in tokens.", ge=0)
+
+
+class Params(Hardware):
+    """The method's settings, with the hardware's."""
+
+    profile: str = _param("quick", "The file in `params/` that the other values override.")
+    seed: int = _param(0, "Seeds sampling, training and resampling. The split has no seed.", ge=0, lt=2**31)
+
+    # Data
+    corpus: str = _param("", "`koohii`, `sample` or a file. Unset: Koohii, or the sample if unreachable.")
+    hints: bool = _param(False, "Also admit kanji whose keyword list is followed by a hint.")
+    min_stories: int = _param(5, "Learners with fewer stories are left out.", ge=1)
+    moderation: str = _param("unitary/toxic-bert", "A toxicity classifier, an endpoint's model, or `none`.")
+    moderation_url: str = _param("", "Base URL of a moderation endpoint. Unset: the model runs locally.")
+    toxicity: float = _param(0.5, "A local classifier removes stories that score above this.", gt=0, le=1)
+    subsample: float = _param(1.0, "The share of each split's learners to keep.", gt=0, le=1)
+    block_learners: int = _param(60, "Work on the most active training learners only. 0: all.", ge=0)
+    block_kanji: int = _param(90, "The number of their most shared kanji in that block.", ge=1)
+    train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
+    evaluate_on: Literal["test", "validation"] = _param("test", "Whose stories are scored. Tune on validation.")
+
+    # LM1
+    lm1: str = _param("HuggingFaceTB/SmolLM2-135M-Instruct", "A chat model: `name`, `name@revision`, a folder.")
+    prompt: str = _param("short", "LM1's prompt: `short`, `long` (the paper's fields) or a Jinja file.")
+    lora_rank: int = _param(16, "LoRA's rank.", ge=1, le=1024)
+    lora_alpha: float = _param(32, "LoRA's scale.", gt=0)
+    lora_dropout: float = _param(0.0, "LoRA's dropout.", ge=0, lt=1)
+    lora_targets: str = _param("all-linear", "`all-linear`, or layer names separated by commas.")
+    learning_rate: float = _param(5e-4, "AdamW's peak rate in each pass.", gt=0, le=1)
+    batch_size: int = _param(16, "Stories in a step, over all processes.", ge=1)
+    epochs: int = _param(1, "Epochs in a pass.", ge=1)
+    max_new_tokens: int = _param(180, "The longest story that LM1 may write.", ge=1, le=2048)
+
+    # LM2 and the judge
+    lm2: str = _param("catalogue", "`catalogue` (keyless), or a model at `lm2_url`.")
+    lm2_url: str = _param("", "LM2's base URL. Unset: `OPENAI_BASE_URL`.")
+    lm2_temperature: float | None = _param(None, "Sent only if set; some models refuse it.", ge=0, le=2)
+    lm2_reasoning: str = _param("", "The reasoning effort, sent only if set.")
+    reply_tokens: int = _param(4096, "The longest reply from LM2, hidden reasoning included.", ge=16)
+    judge: str = _param("none", "The model behind the win rate, such as Prometheus 2, or `none`.")
+    judge_url: str = _param("", "The judge's base URL. Unset: it runs locally.")
+    judge_tokens: int = _param(1024, "The longest verdict, feedback included.", ge=1)
+    templates: str = _param("", "A folder of Jinja files that replace the bundled ones of the same name.")
+
+    # EM
+    K: int = _param(10, "The number of rules.", ge=1, le=40)
+    rules_per_story: int = _param(3, "The E-step gives each story this many rules.", ge=1)
+    init_learners: int = _param(20, "Learners whose stories LM2 draws the first rules from.", ge=1)
+    init_stories: int = _param(1, "Stories from each of them.", ge=1)
+    iterations: int = _param(2, "The most EM iterations; early stopping may end it sooner.", ge=1, le=50)
+    exemplars: int = _param(8, "Stories that LM2 sees when it rewrites a rule.", ge=1)
+    restart: bool = _param(False, "Fine-tune from the base model in each pass, not from the last adapter.")
+    l2: float = _param(0.1, "The weak penalty on h and g.", gt=0)
+    threshold: float = _param(0.5, "A new learner's rule is on above this probability.", gt=0, lt=1)
+    ablate_K: tuple[int, ...] = _param((5, 15), "The other numbers of rules, for Tables 4, 12 and 13.")
+
+    # Scoring
+    bertscore: Literal["roberta-large", "roberta-base", "distilroberta-base"] = _param(
+        "roberta-large", "BERTScore's encoder."
+    )
+    rouge_stemmer: bool = _param(False, "Stem words for ROUGE.")
+    luar_crud: str = _param("rrivera1849/LUAR-CRUD", "LUAR's CRUD weights, or `none`.")
+    luar_mud: str = _param("rrivera1849/LUAR-MUD", "LUAR's MUD weights, or `none`.")
+    luar_episode: Literal["story", "learner"] = _param("story", "What LUAR embeds as one episode.")
+    luar_tokens: int = _param(128, "Tokens of each story that LUAR reads.", ge=4, le=512)
+    checker: str = _param(
+        "MoritzLaurer/deberta-v3-base-zeroshot-v2.0", "The entailment model that checks if a rule is obeyed."
+    )
+    resamples: int = _param(2000, "Bootstrap resamples of learners.", ge=100, le=100_000)
+
+    # Your own stories
+    my_stories: str = _param("", "A Koohii export for the last notebook. Unset: the bundled example.")
+
+    @model_validator(mode="after")
+    def _possible(self) -> "Params":
+        if not all(self.rules_per_story <= k <= 40 for k in (self.K, *self.ablate_K)):
+            raise ValueError(f"K and ablate_K must lie between rules_per_story ({self.rules_per_story}) and 40")
+        if 0 < self.block_learners < 10:
+            raise ValueError("block_learners must be 0, or at least 10 so that the block can be split")
+        if self.lm2 != "catalogue" and not (self.lm2_url or os.environ.get("OPENAI_BASE_URL")):
+            raise ValueError(
+                f"lm2 is {self.lm2!r}, which needs an address in lm2_url "
+                "(OpenAI's is https://api.openai.com/v1). The keyless LM2 is 'catalogue'"
+            )
+        for name in ("lm2_url", "judge_url", "moderation_url"):
+            if not re.fullmatch(r"(https?://[^\s@?]+)?", getattr(self, name)):
+                raise ValueError(f"{name} must be an http(s) address, with no password or key in it")
+        for name in FILES:
+            value = getattr(self, name)
+            if value not in FILES[name] and not Path(value).exists():
+                raise ValueError(f"{name}: there is no file or folder {value}")
+        return self
+
+
+# Parameters that name a file, unless they hold one of these words.
+FILES = {
+    "corpus": ("", "koohii", "sample"),
+    "prompt": ("short", "long"),
+    "templates": ("",),
+    "my_stories": ("",),
+    "accelerate_config": ("",),
+}
+
+
+def project() -> Path:
+    """The nearest folder at or above this one with notebooks and profiles in it; else this one."""
+    here = Path.cwd()
+    return next((d for d in (here, *here.parents) if (d / "notebooks/01_data.ipynb").exists()), here)
+
+
+def bundled(folder: str) -> Path:
+    """`notebooks` or `params`: the project's own copy, else the wheel's, else the checkout's."""
+    marker = "01_data.ipynb" if folder == "notebooks" else "quick.yaml"
+    return next(d / folder for d in (project(), PACKAGE, PACKAGE.parent) if (d / folder / marker).exists())
+
+
+def read_profile(name: str) -> dict[str, Any]:
+    """The values in a YAML file, or in the file of that name in `params/`."""
+    path = Path(name) if name.endswith((".yaml", ".yml")) else bundled("params") / f"{name}.yaml"
+    if not path.is_file():
+        known = ", ".join(sorted(p.stem for p in bundled("params").glob("*.yaml")))
+        raise KmemError(f"There is no profile or YAML file {name!r}. The profiles are {known}.")
+    try:
+        values = yaml.safe_load(path.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise KmemError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise KmemError(f"{path} must hold lines of the form `name: value`.")
+    return values
+
+
+def resolve(overrides: dict[str, Any]) -> Params:
+    """The profile's values with `overrides` on top, checked. None leaves a value as the profile has it."""
+    overrides = {name: value for name, value in overrides.items() if value is not None}
+    values = read_profile(str(overrides.get("profile", "quick"))) | overrides
+    for name in values:
+        if name not in Params.model_fields:
+            names = {known.lower(): known for known in Params.model_fields}
+            close = difflib.get_close_matches(str(name).lower(), names, n=1)
+            hint = f"Did you mean {names[close[0]]!r}?" if close else "`kmem params` lists them."
+            raise KmemError(f"Unknown parameter {name!r}. {hint}")
+    for name, words in FILES.items():
+        if values.get(name, words[0]) not in words:
+            values[name] = str(Path(str(values[name])).expanduser().absolute())
+    if isinstance(values.get("ablate_K"), str | int):  # as typed after -p: 5,15 or [5, 15]
+        values["ablate_K"] = re.findall(r"[^\s,\[\]]+", str(values["ablate_K"]))
+    try:
+        return Params(**values)
+    except ValidationError as error:
+        problems = (
+            f"{e['loc'][0]} = {e['input']!r}: {e['msg']}" if e["loc"] else str(e["ctx"]["error"])
+            for e in error.errors()
+        )
+        raise KmemError(f"Impossible parameter. {'; '.join(problems)}.") from None
