@@ -1,0 +1,201 @@
+import csv
+import gzip
+import random
+import unicodedata
+from datetime import datetime
+from importlib.resources import files
+
+import pandas as pd
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from kmem import read_stories, sheets
+from kmem.errors import KmemError
+
+HEADER = "learner,kanji,meaning,keywords,story,date\n"
+CLEAN = (
+    HEADER + '007,休,null,person;tree,"I nap, ""briefly"".\n# Zzz",2024-01-31 08:30:00\n'
+    "None,勉強,study,,Study hard,2024-02-03 00:00:00\n"
+)
+ROWS = [
+    ["007", "休", "null", ["person", "tree"], 'I nap, "briefly".\n# Zzz', datetime(2024, 1, 31, 8, 30)],
+    ["None", "勉強", "study", [], "Study hard", datetime(2024, 2, 3)],
+]
+FRAME = pd.DataFrame(ROWS, columns=HEADER.strip().split(","))
+EXPORT = "framenr,kanji,keyword,public,last_edited,story\r\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "stories").write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_stories(tmp_path / "stories")
+
+    return read
+
+
+def dated(first, second):
+    return CLEAN.replace("2024-01-31", first).replace("2024-02-03", second)
+
+
+SAVED = {
+    "clean": CLEAN,
+    **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-32", "cp932"]},
+    **{f"line ends {end!r}": CLEAN.replace("\n", end) for end in ["\r\n", "\r"]},
+    **{f"separator {sep!r}": FRAME.to_csv(sep=sep) for sep in ",;\t|"},
+    "quoted and reordered": FRAME.iloc[:, ::-1].to_csv(quoting=csv.QUOTE_ALL),
+    "header spelling": CLEAN.replace(HEADER, "Learner, KANJI ,Meaning,Key words,Story,Date,Notes\n"),
+    "title rows": 'sep=,\n"My kanji, story by story\n\n' + CLEAN,
+    "empty rows": CLEAN.replace("None", "\n  \n,,,,,\nNone") + ",,,,,\n",
+    "odd spaces": CLEAN.replace("Study hard", " Study\xa0hard\u200b\0 ").replace(";", " ； "),
+    "day first": dated("31.01.2024", "03.02.2024"),
+    "day first and ISO": dated("31/1/24", "2024-02-03"),
+    "month first": dated("1/31/2024", "2/3/2024"),
+    "month names": dated("31 Jan 2024", "3 February 2024"),
+    "zone": CLEAN.replace(" 08:30:00", "T17:30:00+09:00"),
+    "json": FRAME.to_json(orient="records", lines=True, date_format="iso"),
+    "json milliseconds": FRAME.assign(date=[1706689800000, 1706918400000]).to_json(
+        orient="records", lines=True
+    ),
+    "json with a comment": "# mine\n" + FRAME.to_json(orient="records", lines=True, date_format="iso"),
+    "parquet": FRAME.to_parquet(),
+    "parquet with an index": FRAME.set_index("learner").assign(extra=1).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_however_it_was_saved(read, name):
+    stories = read(SAVED[name])
+    pd.testing.assert_frame_equal(stories, FRAME)
+    assert not any(stories.attrs["skipped"].values())
+
+
+REFUSED = {
+    "empty": "",
+    "no column named 'meaning'": CLEAN.replace("meaning", "gloss"),
+    "no column named 'story'": EXPORT.replace("story", "text"),
+    "no header": "a,休,rest,tree,Zzz\n",
+    "'story' appears twice": CLEAN.replace("date", "Story"),
+    "line 4 has more cells": CLEAN.replace("Study hard", "Study, hard"),
+    "line 4 is not valid CSV": CLEAN.replace("Study hard", '"Study hard'),
+    "line 4: the story .* over 5,000": CLEAN.replace("hard", "x" * 5000),
+    "line 2: the kanji '\\?' was lost": CLEAN.encode("cp1252", errors="replace"),
+    "line 2: the date '01/02/2024.* day or the month": dated("01/02/2024", "03/02/2024"),
+    "line 4: the date 'soon.* cannot be read": dated("2024-01-31", "soon"),
+    "line 3 is not JSON": SAVED["json"] + '{"learner": ',
+    "story .* is a list": SAVED["json"].replace('"Study hard"', '["a"]'),
+    "Parquet file is damaged": SAVED["parquet"][:-20],
+    "workbook": b"PK\x03\x04\x14\x00",
+    "compressed": gzip.compress(CLEAN.encode()),
+    "binary": random.Random(0).randbytes(5000),
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_refusals_name_the_cause(read, cause):
+    with pytest.raises(KmemError, match=f"stories: .*{cause}"):
+        read(REFUSED[cause])
+
+
+def test_missing_and_oversized_files(read, tmp_path, monkeypatch):
+    with pytest.raises(KmemError, match="absent.csv.*No such file"):
+        read_stories(tmp_path / "absent.csv")
+    monkeypatch.setattr(sheets, "MAX_FILE_BYTES", 10)
+    with pytest.raises(KmemError, match="over the limit"):
+        read(CLEAN)
+
+
+def test_lookalike_learners_are_reported_not_merged(read, caplog):
+    stories = read(HEADER + "ann,木,tree,,Tall\nANN,木,tree,,Tall\n")
+    assert list(stories.learner) == ["ann", "ANN"] and "['ann', 'ANN']" in caplog.text
+
+
+def test_an_export_saved_again_by_a_spreadsheet(read):
+    stories = read(EXPORT.replace(",", ";") + "9;真;TRUE;0;31.01.2024 08:30;So #true#\r\n")
+    assert stories.values.tolist() == [["you", "真", "true", [], "So true", datetime(2024, 1, 31, 8, 30)]]
+
+
+def test_a_guessed_encoding_is_reported(read, caplog):
+    read(SAVED["cp932"])
+    assert "read as cp932" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content", [HEADER, EXPORT, FRAME[:0].to_parquet()], ids=["corpus", "export", "parquet"]
+)
+def test_a_header_alone_gives_no_stories(read, content):
+    pd.testing.assert_frame_equal(read(content), FRAME[:0])
+
+
+def test_odd_rows_are_counted_and_logged(read, caplog):
+    rows = [
+        "a,木,tree,,Tall",
+        "a,木,tree,,Tall",
+        "b,木,tree,,Tall",
+        ",木,tree,,x",
+        "a,,tree,,x",
+        "a,木,,,x",
+        "a,木,tree",
+    ]
+    stories = read(HEADER.replace(",date", "") + "\n".join(rows))
+    assert list(stories.learner) == ["a", "b"] and stories.date.isna().all()
+    reasons = ["duplicate", "without a learner", "without a kanji", "without a meaning", "empty"]
+    assert stories.attrs["skipped"] == dict.fromkeys(reasons, 1)
+    assert all(f"1 {reason}" in caplog.text for reason in reasons)
+
+
+@pytest.mark.parametrize(
+    ("written", "story", "keywords"),
+    [
+        (
+            "A *person* and a *Person*, *tree,* #rest#ed",
+            "A person and a Person, tree, rested",
+            ["person", "tree"],
+        ),
+        ("One *stray mark and an *old tree*, #2", "One stray mark and an old tree, #2", ["old tree"]),
+        ("**#Rest#** by *{木}* of {12} {sic}", "Rest by 木 of frame 12 sic", ["木"]),
+        ("a\\tb\r\n\n#c#\u3000d\u200b < e \\n", "a b c d < e \\n", []),
+        ("Pasted (★ story by me)", "Pasted (★ story by me)", []),
+    ],
+)
+def test_export(read, written, story, keywords):
+    stories = read(
+        f'{EXPORT}1,休,"rest",0,2024-01-31 08:30:00,"{written}"\r\n'
+        '2,林,"grove",1,,"Two\ntrees (★ story by a.b (c))"\r\n3,川,"river",0,2024-02-01 09:00:00," "\r\n'
+    )
+    assert stories.values.tolist() == [["you", "休", "rest", keywords, story, datetime(2024, 1, 31, 8, 30)]]
+    assert stories.attrs["skipped"].items() >= {"starred": 1, "empty": 1}.items()
+
+
+def test_the_bundled_example():
+    stories = read_stories(files("kmem") / "data" / "example_stories.csv")
+    assert len(stories) == 31 and stories.attrs["skipped"].items() >= {"starred": 1, "empty": 1}.items()
+    assert all(meaning in story for meaning, story in zip(stories.meaning, stories.story))
+
+
+letters = st.characters(categories=["L", "M", "N", "P", "S"], exclude_characters=";；?\ufffd[")
+words = st.text(letters | st.sampled_from(" \n\t\u2028,\"'\\"), min_size=1).map(str.strip).filter(bool)
+words |= st.sampled_from(["null", "NaN", "007", "1e3", "=1+1", "<b>$x$</b>", "{{a}}", "\ufa19", "e\u0301"])
+records = st.tuples(words, words, words, st.lists(words, max_size=3), words)
+
+
+@seed(0)
+@settings(max_examples=40, deadline=None, database=None)
+@given(st.lists(records, min_size=1, max_size=4), st.sampled_from([",", "\t", "json", "parquet"]))
+def test_round_trip(tmp_path_factory, records, form):
+    path = tmp_path_factory.getbasetemp() / "round-trip"
+    frame = pd.DataFrame(
+        [(f"{i}{learner}", *rest) for i, (learner, *rest) in enumerate(records)], columns=FRAME.columns[:5]
+    )
+    if form == "parquet":
+        frame.to_parquet(path)
+    elif form == "json":
+        frame.to_json(path, orient="records", lines=True, force_ascii=False)
+    else:
+        frame.assign(keywords=frame.keywords.map(";".join)).to_csv(path, sep=form, index=False)
+
+    def composed(cell):
+        return list(map(composed, cell)) if isinstance(cell, list) else unicodedata.normalize("NFC", cell)
+
+    assert read_stories(path).iloc[:, :5].values.tolist() == composed(frame.values.tolist())
