@@ -1,7 +1,11 @@
 """kmem: learn the rules behind kanji mnemonics by EM, and write new stories with them."""
 
+import os
 from importlib import import_module
 from typing import Any
+
+# PyTorch's idle threads spin for so long that any other busy program can make a run ten times slower.
+os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
 # Imported on first use, so that a bad parameter is refused before torch has loaded.
 _PUBLIC = {"loglikelihood": "scoring", "read_stories": "reading", "start": "runs"}

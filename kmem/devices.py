@@ -19,15 +19,17 @@ def device() -> torch.device:
     return torch.device(next(name for name, there in found.items() if there and wanted in ("auto", name)))
 
 
+def cpu_precision() -> str:
+    """Without instructions for it, bfloat16 is far slower than float32."""
+    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
+
+
 def precision(setting: str) -> str:
-    """Resolve `auto`. Without instructions for it, bfloat16 is far slower than float32."""
     if setting != "auto":
         return setting
     if device().type == "cuda":
-        fast = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        fast = device().type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return "bfloat16" if fast else "float32"
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    return cpu_precision() if device().type == "cpu" else "float32"
 
 
 def release() -> None:

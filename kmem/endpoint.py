@@ -14,9 +14,8 @@ from urllib.parse import urlsplit
 
 import numpy as np
 from pydantic_core import from_json
-from tqdm.auto import tqdm
 
-from kmem import store
+from kmem import progress, store
 from kmem.errors import KmemError
 from kmem.params import Params
 
@@ -256,7 +255,9 @@ def _fetch(
     # Unlike an executor's, these threads do not keep the process alive after Ctrl-C.
     pool = ThreadPool(min(endpoint.concurrency, len(calls)))
     try:
-        list(tqdm(pool.imap_unordered(work, calls), task, len(calls), leave=False, delay=1))
+        with progress.bar(task, len(calls), "calls") as bar:
+            for _ in pool.imap_unordered(work, calls):
+                bar.update()
     except Exception:
         pool.close()
         pool.join()  # calls in flight are paid for, so let them be stored

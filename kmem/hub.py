@@ -32,13 +32,18 @@ class Model:
 
 def locate(name: str, also: tuple[str, ...] = ()) -> Model:
     """The model in a folder, or on the Hugging Face Hub as `name` or `name@revision`. `also`: more files."""
-    if (folder := Path(name).expanduser()).is_dir():
-        files = sorted((f.name, f.stat().st_size, f.stat().st_mtime) for f in folder.iterdir() if f.is_file())
-        model = Model(name, store.digest(files), str(folder.absolute()))
+    if (path := Path(name).expanduser()).is_dir():
+        files = sorted((f.name, f.stat().st_size, f.stat().st_mtime) for f in path.iterdir() if f.is_file())
+        model = Model(name, store.digest(files), str(path.absolute()))
     else:
         model = _download(name, also)
     located[model.name] = model.revision
     return model
+
+
+def folder(model: Model) -> str:
+    """Where a model lies on this machine, which may not be the one that located it."""
+    return model.folder if Path(model.folder).is_dir() else locate(f"{model.name}@{model.revision}").folder
 
 
 @cache

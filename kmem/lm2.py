@@ -1,16 +1,19 @@
 """LM2, the model that reads stories and writes rules: one interface with two back ends."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from kmem import store
+from kmem.catalogue import Catalogue
+from kmem.chat import Chat
 from kmem.params import Params
+
+SEEN = ["kanji", "meaning", "keywords", "story"]  # LM2 is not told who wrote a story
 
 
 class LM2(Protocol):
-    """`stories` and `exemplars` are tables with the columns kanji, meaning, keywords and story."""
-
     @property
     def name(self) -> str: ...
 
@@ -25,10 +28,22 @@ class LM2(Protocol):
 
 
 def load(p: Params) -> LM2:
-    if p.lm2 == "catalogue":
-        from kmem.catalogue import Catalogue
+    return Catalogue() if p.lm2 == "catalogue" else Chat.from_params(p)
 
-        return Catalogue()
-    from kmem.chat import Chat
 
-    return Chat.from_params(p)
+@store.stage(version=1)
+def lm2_answers(lm2: LM2, task: str, stories: pd.DataFrame, *more: Any) -> Any:
+    """A whole answer is a stage too, so that every notebook builds on the same one."""
+    return getattr(lm2, task)(stories, *more)
+
+
+def propose(p: Params, stories: pd.DataFrame) -> list[str]:
+    return lm2_answers(load(p), "propose", stories[SEEN], p.K)
+
+
+def label(p: Params, stories: pd.DataFrame, rules: list[str]) -> np.ndarray:
+    return lm2_answers(load(p), "label", stories[SEEN], rules, p.rules_per_story)
+
+
+def rewrite(p: Params, exemplars: pd.DataFrame, others: list[str]) -> str:
+    return lm2_answers(load(p), "rewrite", exemplars[SEEN], others)

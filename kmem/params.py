@@ -51,7 +51,7 @@ class Params(Hardware):
     toxicity: float = _param(0.5, "A local classifier removes stories that score above this.", gt=0, le=1)
     subsample: float = _param(1.0, "The share of each split's learners to keep.", gt=0, le=1)
     block_learners: int = _param(60, "Work on the most active training learners only. 0: all.", ge=0)
-    block_kanji: int = _param(90, "The number of their most shared kanji in that block.", ge=1)
+    block_stories: int = _param(560, "Their most shared kanji are taken until it has this many stories.", ge=30)
     train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
     evaluate_on: Literal["test", "validation"] = _param("test", "Whose stories are scored. Tune on validation.")
 
@@ -89,6 +89,21 @@ class Params(Hardware):
     l2: float = _param(0.1, "The weak penalty on h and g.", gt=0)
     threshold: float = _param(0.5, "A new learner's rule is on above this probability.", gt=0, lt=1)
     ablate_K: tuple[int, ...] = _param((5, 15), "The other numbers of rules, for Tables 4, 12 and 13.")
+
+    # EM+
+    plus_gain: bool = _param(True, "Rank rules and exemplars by the gain over a prompt with no rule.")
+    plus_vet: bool = _param(True, "Keep a rewritten rule only if it explains validation stories better.")
+    plus_relabel: bool = _param(True, "Have LM2 label the stories again once the rules are rewritten.")
+    plus_rule_dropout: float = _param(0.4, "The share of training prompts cut to one rule or none.", ge=0, le=1)
+    plus_fitted_prior: bool = _param(True, "Fit the priors on h and g, in place of the weak penalty.")
+    candidates: int = _param(16, "Stories drawn before one is chosen.", ge=1, le=256)
+    candidate_tokens: int = _param(64, "A longer candidate is dropped.", ge=4, le=2048)
+    temperature: float = _param(0.7, "The candidates' sampling temperature.", gt=0, le=2)
+    nudge: float = _param(3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20)
+    selector: str = _param("distilbert/distilroberta-base", "The encoder that candidates are compared with.")
+    checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
+    steer_kanji: int = _param(10, "Kanji on which each rule is asked for alone.", ge=1)
+    planted_stories: int = _param(300, "Sample stories for the search for planted styles.", ge=30)
 
     # Scoring
     bertscore: Literal["roberta-large", "roberta-base", "distilroberta-base"] = _param(

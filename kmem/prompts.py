@@ -1,14 +1,19 @@
 """Prompts, as Jinja templates. What is filled in is never itself read as a template."""
 
+from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
+from kmem import glyphs
 from kmem.errors import KmemError
-from kmem.params import PACKAGE
+from kmem.params import PACKAGE, Params
 
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
@@ -30,3 +35,30 @@ def render(text: str, **fields: Any) -> str:
         return _compiled(text).render(fields).strip()
     except TemplateError as error:
         raise KmemError(f"Bad prompt template: {error}. Its fields are {', '.join(fields)}.") from None
+
+
+def for_stories(
+    p: Params,
+    stories: pd.DataFrame,
+    asked: Sequence[Sequence[str]] | None = None,
+    examples: Sequence[dict | None] | None = None,
+    layout: bool = False,
+) -> list[str]:
+    """LM1's prompt for each row, with the rules asked of it. It never sees the row's story."""
+    text, nothing = template(p.prompt, p.templates), [None] * len(stories)
+
+    def fill(kanji: str, meaning: str, keywords: tuple, rules: tuple, example: dict | None = None) -> str:
+        more = {"rules": rules, "example": example, "layout": glyphs.layout(kanji) if layout else ""}
+        return render(text, kanji=kanji, meaning=meaning, keywords=keywords, **more)
+
+    shared = cache(fill)  # stories on one kanji then share one string
+    rows = zip(stories.kanji, stories.meaning, map(tuple, stories.keywords), asked or nothing, examples or nothing)
+    return [
+        fill(*about, tuple(rules or ()), example) if example else shared(*about, tuple(rules or ()))
+        for *about, rules, example in rows
+    ]
+
+
+def chosen(rules: Sequence[str], z: np.ndarray) -> list[list[str]]:
+    """The rules that each row of z switches on."""
+    return [list(compress(rules, row)) for row in z]

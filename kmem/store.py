@@ -12,7 +12,7 @@ import inspect
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -22,14 +22,17 @@ import pandas as pd
 from filelock import FileLock
 from safetensors.numpy import load_file, save
 
+from kmem import progress
 from kmem.errors import KmemError
 
 FORMAT = 1
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 root = Path(os.environ.get("KMEM_CACHE_DIR") or "runs/.cache").absolute()  # kmem.start sets it for a run
 used: dict[str, float] = {}  # every stage asked for, with the seconds that it took when it was computed
 computed: list[str] = []  # those that this process had to compute
+_open: list[str] = []
 
 
 @contextmanager
@@ -128,13 +131,18 @@ class Stage(Generic[P, T]):
             with FileLock(index.with_suffix(".lock")):
                 if not (record := _intact(index)):
                     start = time.perf_counter()
-                    content, suffix = _encode(self.compute(*args, **kwargs))
+                    _open.append(name)
+                    try:
+                        content, suffix = _encode(self.compute(*args, **kwargs))
+                    finally:
+                        _open.remove(name)
                     file = hashlib.sha256(content).hexdigest() + suffix
                     record = {"format": FORMAT, "file": file, "seconds": time.perf_counter() - start}
                     write(index.with_name(file), content)
                     write(index, json.dumps(record))
                     computed.append(name)
-        used[name] = record["seconds"]
+        if not _open:  # a stage's seconds include those of any stage inside it
+            used[name] = record["seconds"]
         return index.with_name(record["file"])
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -142,5 +150,16 @@ class Stage(Generic[P, T]):
 
 
 def stage(version: int) -> Callable[[Callable[P, T]], Stage[P, T]]:
-    """Store a function's results. Raise `version` when a change alters them. Stages do not call stages."""
+    """Store a function's results. Raise `version` when a change alters them."""
     return lambda compute: Stage(compute, version)
+
+
+def in_parts(work: Callable[[list[T]], Any], items: Sequence[T], size: int, label: str, key: Any = None) -> list:
+    """One result for each item, from a stage that is given the distinct items, sorted, `size` at a time."""
+    distinct, results = sorted(dict.fromkeys(items), key=key), {}
+    with progress.bar(label, len(distinct)) as bar:
+        for start in range(0, len(distinct), size):
+            part = distinct[start : start + size]
+            results.update(zip(part, work(part), strict=True))
+            bar.update(len(results) - bar.n)
+    return [results[item] for item in items]

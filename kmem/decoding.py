@@ -1,0 +1,152 @@
+"""Generation that reads each shared prompt once, and gives a finished row's place to a waiting one."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kmem import kernels, progress, tree
+from kmem.errors import KmemError
+from kmem.scoring import TOKENS
+
+CACHE_BYTES = {"cpu": 768 << 20, "mps": 2 << 30, "cuda": 12 << 30}
+MOST_ROWS = {"cpu": 256, "mps": 256, "cuda": 1024}
+TOP_K = 40
+
+
+@dataclass
+class Request:
+    """One text to write. With no seed it is greedy; with one, its draws do not depend on other requests."""
+
+    prompt: Sequence[int]
+    seed: int | None = None
+    temperature: float = 1.0
+    bias: Callable[[list[int]], dict[int, float]] | None = None  # tokens so far -> additions to logits
+    tokens: list[int] = field(default_factory=list)  # what was written, with the stop token if it came
+
+    def __post_init__(self) -> None:
+        self.rng = np.random.default_rng(self.seed or 0)
+
+
+def _top(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`logits.topk(k)`, by way of the k best of many small groups. Several times faster on a CPU."""
+    groups = logits.unflatten(1, (math.gcd(logits.shape[1], 64), -1))
+    best = groups.amax(1).topk(min(k, groups.shape[2])).indices
+    values, at = groups.gather(2, best[:, None].expand(-1, groups.shape[1], -1)).flatten(1).float().topk(k)
+    return values, at // best.shape[1] * groups.shape[2] + best.gather(1, at % best.shape[1])
+
+
+def _extend(requests: Sequence[Request], logits: Tensor) -> None:
+    """Add a token to each request."""
+    biases = [(n, *item) for n, r in enumerate(requests) if r.bias for item in r.bias(r.tokens).items()]
+    if biases:
+        rows, tokens, amounts = (torch.tensor(x, device=logits.device) for x in zip(*biases))
+        logits[rows, tokens] += amounts.to(logits.dtype)
+    k = 1 if all(r.seed is None for r in requests) else min(TOP_K, logits.shape[1])
+    values, ids = (x.cpu().numpy() for x in _top(logits, k))
+    weights = np.exp((values - values[:, :1]) / [[r.temperature] for r in requests]).cumsum(1)
+    draws = np.array([0.0 if r.seed is None else r.rng.random() for r in requests]) * weights[:, -1]
+    for request, row, pick in zip(requests, ids, (weights < draws[:, None]).sum(1)):
+        request.tokens.append(int(row[pick]))
+
+
+class _Rows:
+    """The requests being written, and a cache shaped (layers, key or value, rows, heads, tokens, size)."""
+
+    def __init__(self, model: Any, wanted: int, length: int) -> None:
+        config, kind = model.config, model.device.type
+        heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        row_bytes = config.num_hidden_layers * 2 * heads * length * size * model.dtype.itemsize
+        self.room = max(1, min(wanted, MOST_ROWS[kind], CACHE_BYTES[kind] // row_bytes))
+        shape = (config.num_hidden_layers, 2, self.room, heads, length, size)
+        self.cache = torch.zeros(shape, dtype=model.dtype, device=model.device)
+        self.model, self.live = model, list[Request]()
+
+    def admit(self, requests: Sequence[Request]) -> None:
+        prompts = [np.asarray(r.prompt, np.int64) for r in requests]
+        for t in tree.grow(prompts, TOKENS[self.model.device.type]):
+            layers: list = []
+            hidden = t.run(self.model, prompts, layers)
+            pairs = torch.stack([torch.stack(kv) for kv in layers]).transpose(2, 3)
+            for n, path in zip(t.members, t.paths):
+                self.cache[:, :, len(self.live), :, : len(path)] = pairs[:, :, :, tree.send(path, self.model)]
+                self.live.append(requests[n])
+            ends = hidden[[int(path[-1]) for path in t.paths]]
+            _extend(self.live[-len(ends) :], self.model.get_output_embeddings()(ends))
+
+    def step(self) -> None:
+        model, count = self.model, len(self.live)
+        positions = np.array([len(r.prompt) + len(r.tokens) - 1 for r in self.live])
+        width = min(self.cache.shape[4], positions.max() // 16 * 16 + 16)  # few shapes, so kernels are reused
+        rows, at = torch.arange(count, device=model.device), tree.send(positions, model)
+        mask = tree.additive(torch.arange(width, device=model.device) <= at[:, None], model.dtype)[:, None, None]
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
+            keys, values = self.cache[layer, :, :count]
+            keys[rows, :, at], values[rows, :, at] = k, v
+            return tree.attention(q[:, None], keys[:, :, :width], values[:, :, :width], mask, scale)
+
+        hidden = tree.hidden_states(model, np.array([r.tokens[-1] for r in self.live]), positions, attend)
+        _extend(self.live, model.get_output_embeddings()(hidden))
+
+    def retire(self, finished: Callable[[Request], bool]) -> None:
+        for row in reversed([n for n, r in enumerate(self.live) if finished(r)]):
+            last = self.live.pop()
+            if row < len(self.live):
+                used = len(last.prompt) + len(last.tokens)
+                self.cache[:, :, row, :, :used] = self.cache[:, :, len(self.live), :, :used]
+                self.live[row] = last
+            progress.advance(1)
+
+
+def _by_library(model: Any, requests: Sequence[Request], stop: list[int], limit: int) -> None:
+    """transformers' own loop, on prompts of one length, with the tokens chosen here."""
+
+    def choose(_: Tensor, logits: Tensor) -> Tensor:
+        going = [n for n, r in enumerate(requests) if not r.tokens or r.tokens[-1] not in stop]
+        if going:
+            _extend([requests[n] for n in going], logits[going])
+        chosen = tree.send([[r.tokens[-1]] for r in requests], model)
+        return torch.full_like(logits, -math.inf).scatter_(1, chosen, 0.0)
+
+    ids = tree.send([list(r.prompt) for r in requests], model)
+    model.generate(
+        input_ids=ids,
+        attention_mask=torch.ones_like(ids),
+        logits_processor=[choose],
+        do_sample=False,
+        repetition_penalty=1.0,
+        max_new_tokens=limit,
+        eos_token_id=stop,
+        pad_token_id=stop[0],
+    )
+    progress.advance(len(requests))
+
+
+def generate(model: Any, requests: Sequence[Request], stop: list[int], limit: int) -> None:
+    """Fill each request's `tokens`, up to a stop token or `limit` of them."""
+    length = max((len(r.prompt) for r in requests), default=0) + limit
+    if length > (most := getattr(model.config, "max_position_embeddings", None) or length):
+        raise KmemError(f"A prompt and its reply may take {length} tokens; this model reads {most}.")
+    with kernels.inference(model):
+        if not tree.serves(model, length):
+            for size in {len(r.prompt) for r in requests}:
+                same = [r for r in requests if len(r.prompt) == size]
+                for start in range(0, len(same), 32):
+                    _by_library(model, same[start : start + 32], stop, limit)
+            return
+        rows, taken = _Rows(model, len(requests), length), 0
+        with tree.own_attention(model):
+            while taken < len(requests) or rows.live:
+                free = rows.room - len(rows.live)
+                if taken < len(requests) and free >= rows.room / 4:
+                    rows.admit(requests[taken : taken + free])
+                    taken += free
+                else:
+                    rows.step()
+                rows.retire(lambda r: r.tokens[-1] in stop or len(r.tokens) == limit)

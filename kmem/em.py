@@ -1,0 +1,152 @@
+"""Algorithms 1 and 2: learning rules, traits and a writer together."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from kmem import lm1, lm2, prompts, traits
+from kmem.corpus import Data
+from kmem.lm1 import LM1
+from kmem.params import Params
+from kmem.traits import Traits, top
+
+
+@dataclass(frozen=True)
+class Method:
+    """Departures from the paper's algorithm. With none, it is the paper's. See `Params` for each."""
+
+    name: str = "EM"
+    gain: bool = False
+    vet: bool = False
+    relabel: bool = False
+    rule_dropout: float = 0.0
+    fitted_prior: bool = False
+
+
+PAPER = Method()
+
+
+def plus(p: Params) -> Method:
+    return Method("EM+", p.plus_gain, p.plus_vet, p.plus_relabel, p.plus_rule_dropout, p.plus_fitted_prior)
+
+
+@dataclass(frozen=True)
+class State:
+    """Everything that one pass leaves. Pass 0 is the initialisation."""
+
+    number: int
+    rules: list[str]
+    z: np.ndarray  # (training stories, rules)
+    traits: Traits
+    lm: LM1
+    loss: float
+    scores: np.ndarray | None = None  # the E-step that began this pass
+    rewrites: list[dict] = field(default_factory=list)
+
+
+def run(p: Params, data: Data, method: Method = PAPER, first_rules: list[str] | None = None) -> list[State]:
+    """Algorithm 1. Returns every pass; `best` picks the one to keep."""
+    passes = [initialise(p, data, method, first_rules)]
+    for number in range(1, p.iterations + 1):
+        last = passes[-1]
+        scores = e_step(p, last.lm, data.train, last.rules, method)
+        z = top(scores, p.rules_per_story)
+        rules, rewrites = rewrite_rules(p, data, last, scores, method)
+        if method.relabel:
+            z = lm2.label(p, data.train, rules)
+        passes.append(m_step(p, data, last.lm, number, rules, z, method, scores, rewrites))
+        if number > 1 and passes[-1].loss >= last.loss:  # early stopping
+            break
+    return passes
+
+
+def best(passes: list[State]) -> State:
+    """The EM iteration with the lowest validation loss. The initialisation is not an iteration."""
+    return min(passes[1:], key=lambda state: state.loss)
+
+
+def seed_stories(p: Params, train: pd.DataFrame) -> pd.DataFrame:
+    """Stories by randomly drawn training learners, all on different kanji."""
+    kanji: dict[str, int] = {}
+    learners = train.learner.drop_duplicates().sample(frac=1, random_state=p.seed)[: p.init_learners]
+    for learner in learners:
+        own = train[(train.learner == learner) & ~train.kanji.isin(kanji)].drop_duplicates("kanji")
+        kanji |= {k: n for n, k in own.sample(frac=1, random_state=p.seed).kanji.head(p.init_stories).items()}
+    return train.loc[list(kanji.values())]
+
+
+def initialise(p: Params, data: Data, method: Method = PAPER, rules: list[str] | None = None) -> State:
+    """Algorithm 2: LM2 proposes rules and labels every story, and LM1 is tuned on those labels."""
+    rules = rules or lm2.propose(p, seed_stories(p, data.train))
+    return m_step(p, data, lm1.base(p), 0, rules, lm2.label(p, data.train, rules), method)
+
+
+def rule_scores(p: Params, lm: LM1, stories: pd.DataFrame, rules: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Equation 2: (stories, rules) summed log-probabilities, and each story's tokens. "" is no rule."""
+    asked = [[rule] if rule else [] for rule in rules for _ in range(len(stories))]
+    repeated = stories.iloc[np.tile(np.arange(len(stories)), len(rules))]
+    texts = prompts.for_stories(p, repeated, asked)
+    sums, tokens = lm1.score(lm, texts, stories.story.tolist() * len(rules), "Scoring under each rule")
+    return sums.reshape(len(rules), -1).T, tokens[: len(stories)]
+
+
+def e_step(p: Params, lm: LM1, stories: pd.DataFrame, rules: list[str], method: Method = PAPER) -> np.ndarray:
+    """How well each rule explains each story: log-likelihood per token, or the gain over having no rule."""
+    sums, tokens = rule_scores(p, lm, stories, [*rules, ""] if method.gain else rules)
+    return sums[:, :-1] - sums[:, -1:] if method.gain else sums / tokens[:, None]
+
+
+def rewrite_rules(
+    p: Params, data: Data, last: State, scores: np.ndarray, method: Method = PAPER
+) -> tuple[list[str], list[dict]]:
+    """Rewrite in order, so that rule k sees the new rules before it and the old ones after it."""
+    rules, record = list(last.rules), []
+    for k, old in enumerate(last.rules):
+        exemplars = data.train.iloc[np.argsort(-scores[:, k], kind="stable")[: p.exemplars]]
+        others = rules[:k] + rules[k + 1 :]
+        new = lm2.rewrite(p, exemplars, others)
+        if not new or new.casefold() in map(str.casefold, rules):
+            outcome = "unchanged" if new == old else "kept: the new rule was empty or a repeat"
+        elif method.vet and not explains_better(p, data, last, others, old, new):
+            outcome = "kept: the new rule explained held-out stories no better"
+        else:
+            rules[k], outcome = new, "rewritten"
+        record.append({"old": old, "proposed": new, "outcome": outcome, "exemplars": exemplars.index.tolist()})
+    return rules, record
+
+
+def explains_better(p: Params, data: Data, last: State, others: list[str], old: str, new: str) -> bool:
+    """Whether validation stories are likelier under an even mixture of the rules with `new` in place of `old`."""
+    sums = [rule_scores(p, last.lm, data.validation, [rule])[0] for rule in (*others, old, new)]
+    with_old, with_new = (logsumexp(np.hstack([*sums[:-2], one]), 1).sum() for one in sums[-2:])
+    return bool(with_new > with_old)
+
+
+def thinned(z: np.ndarray, share: float, seed: list[int]) -> np.ndarray:
+    """In a share of the rows keep one rule or, in half of those, none: the E-step and the test ask for that."""
+    rng = np.random.default_rng(seed)
+    draw, one = rng.random((len(z), 1)), top(z * rng.random(z.shape), 1) & z
+    return np.where(draw < share / 2, False, np.where(draw < share, one, z))
+
+
+def m_step(
+    p: Params,
+    data: Data,
+    lm: LM1,
+    number: int,
+    rules: list[str],
+    z: np.ndarray,
+    method: Method = PAPER,
+    scores: np.ndarray | None = None,
+    rewrites: list[dict] | None = None,
+) -> State:
+    """Fit h and g to z, fine-tune LM1 on each story with its rules, and take the validation loss."""
+    fitted = traits.fit(data.train, z, None if method.fitted_prior else p.l2)
+    shown = prompts.chosen(rules, thinned(z, method.rule_dropout, [p.seed, number]))
+    label = f"{method.name}, K={len(rules)}, pass {number}"
+    lm = lm1.tune(p, lm, prompts.for_stories(p, data.train, shown), data.train.story, number, label)
+    asked = prompts.chosen(rules, fitted.cold_start(data.validation.kanji) > p.threshold)
+    loss = lm1.loss(lm, prompts.for_stories(p, data.validation, asked), data.validation.story)
+    return State(number, rules, z, fitted, lm, loss, scores, rewrites or [])

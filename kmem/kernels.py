@@ -1,0 +1,121 @@
+"""Faster forward passes for the layers where time goes. They are lent to a model and then taken back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from kmem import devices
+
+PACKED_BYTES = 2 << 30  # oneDNN's layout is a second copy of the weights, so larger models go without
+RMS_NORMS = {"LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm", "SmolLM3RMSNorm"}
+
+Forward = Callable[[Tensor], Tensor]
+
+
+class Packed:
+    """A frozen linear map in oneDNN's layout. PyTorch's default, MKL, is half as fast on AMD processors."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.weight, self.bias = weight.detach(), None if bias is None else bias.detach()
+
+    @cached_property
+    def packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), 256)
+
+    @cached_property
+    def transposed(self) -> "Packed":
+        return Packed(self.weight.T, None)
+
+    def product(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _PackedProduct.apply(x, self) if x.requires_grad else self.product(x)
+
+
+class _PackedProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, linear: Packed) -> Tensor:
+        ctx.linear = linear
+        return linear.product(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return ctx.linear.transposed.product(grad), None
+
+
+def _plain_lora(layer: Any) -> str | None:
+    """The name of a peft layer's adapter, if it has exactly one at work and that one is ordinary LoRA."""
+    if (type(layer).__module__, type(layer).__name__) != ("peft.tuners.lora.layer", "Linear"):
+        return None
+    names = [name for name in layer.active_adapters if name in layer.lora_A]
+    odd = layer.merged or layer.disable_adapters or layer.lora_variant or type(layer.base_layer) is not nn.Linear
+    return names[0] if len(names) == 1 and not odd and layer.lora_B[names[0]].bias is None else None
+
+
+def _lora(layer: Any, name: str, pack: bool) -> Forward:
+    """LoRA in the base's precision, added in place. peft casts every activation to float32 and back."""
+    base, scale, dropout = layer.base_layer, layer.scaling[name], layer.lora_dropout[name]
+    A, B = layer.lora_A[name].weight, layer.lora_B[name].weight
+    if not torch.is_grad_enabled():
+        if pack and base.weight.dtype == torch.float32:  # in bfloat16, merging would lose small updates
+            return Packed(base.weight.addmm(B.float(), A.float(), alpha=scale), base.bias)
+        A, B = A.to(base.weight.dtype), B.to(base.weight.dtype)
+
+    def forward(x: Tensor) -> Tensor:
+        flat = x.flatten(0, -2)
+        low = F.linear(dropout(flat) if layer.training else flat, A.to(x.dtype))
+        return base.forward(flat).addmm_(low, B.to(x.dtype).T, alpha=scale).unflatten(0, x.shape[:-1])
+
+    return forward
+
+
+def _rms_norm(layer: Any, x: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], layer.weight, layer.variance_epsilon)
+
+
+def _replacement(layer: nn.Module, pack: bool) -> Forward | None:
+    if type(layer) is nn.Linear and pack and not (torch.is_grad_enabled() and layer.weight.requires_grad):
+        return Packed(layer.weight, layer.bias)
+    if name := _plain_lora(layer):
+        return _lora(layer, name, pack)
+    return partial(_rms_norm, layer) if type(layer).__name__ in RMS_NORMS else None
+
+
+@contextmanager
+def tuned(model: Any) -> Iterator[None]:
+    """Run `model` on the faster layers. Its weights are not touched."""
+    devices.keep_freed_pages()
+    pack = (
+        model.device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx2_supported()
+        and str(model.dtype) in ("torch.float32", f"torch.{devices.cpu_precision()}")
+        and sum(p.nbytes for p in model.parameters()) < PACKED_BYTES
+    )
+    free = [layer for layer in model.modules() if "forward" not in vars(layer)]  # hooked layers are left alone
+    lent = {layer: forward for layer in free if (forward := _replacement(layer, pack))}
+    try:
+        for layer, forward in lent.items():
+            layer.forward = forward
+        yield
+    finally:
+        for layer in lent:
+            vars(layer).pop("forward", None)
+
+
+@contextmanager
+def inference(model: Any) -> Iterator[None]:
+    """`tuned`, with no dropout and no gradients. Each layer's mode is put back afterwards."""
+    modes = {layer: layer.training for layer in model.modules()}
+    try:
+        with torch.no_grad(), tuned(model.eval()):
+            yield
+    finally:
+        for layer, training in modes.items():
+            layer.training = training

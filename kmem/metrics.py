@@ -1,0 +1,134 @@
+"""What is measured of each written story. A metric is a sum over stories divided by another such sum."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from kmem import corpus, encoders, judge, keywords, luar, store
+from kmem.corpus import Data
+from kmem.errors import KmemError
+from kmem.params import Params
+from kmem.systems import Systems
+
+# For each system and metric, a (stories, 2) array of what each story adds above and below the line.
+Measures = dict[str, dict[str, np.ndarray]]
+
+ROUGE = ["rouge1", "rouge2", "rougeL"]
+BERTSCORE = ["bertscore_p", "bertscore_r", "bertscore_f1"]
+
+
+def ratio(above: ArrayLike, below: ArrayLike = 1) -> np.ndarray:
+    """A story whose `above` is NaN is left out."""
+    pairs = np.stack(np.broadcast_arrays(np.asarray(above, float), np.asarray(below, float)), 1)
+    return np.where(np.isnan(pairs[:, :1]), 0, pairs)
+
+
+@store.stage(version=1)
+def rouge(references: list[str], candidates: list[str], stemmer: bool) -> np.ndarray:
+    """F-measures. rouge-score sees only a-z and digits, so stories in other scripts are split here."""
+    from rouge_score.rouge_scorer import RougeScorer
+
+    latin = RougeScorer(ROUGE, use_stemmer=stemmer)
+    other = RougeScorer(ROUGE, tokenizer=SimpleNamespace(tokenize=keywords.words))
+    scorer = latin if np.mean([c.isascii() for c in "".join(references)]) > 0.5 else other
+    return np.array([[s.fmeasure for s in scorer.score(*pair).values()] for pair in zip(references, candidates)])
+
+
+def _masked(stories: pd.DataFrame, texts: Iterable[str]) -> list[str]:
+    """Without the meaning and keywords, which every story on a kanji shares whoever wrote it."""
+    wanted = ([meaning, *names] for meaning, names in zip(stories.meaning, stories.keywords))
+    patterns = ("|".join(rf"\b{re.escape(keywords.bare(word))}" for word in words) for words in wanted)
+    return [re.sub(pattern, "_", text, flags=re.IGNORECASE) for pattern, text in zip(patterns, texts)]
+
+
+@store.stage(version=1)
+def ngram_cosines(corpus: list[str], references: list[str], systems: list[list[str]]) -> np.ndarray:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True).fit(corpus)
+    theirs = ngrams.transform(references)
+    return np.array([np.ravel(ngrams.transform(texts).multiply(theirs).sum(1)) for texts in systems])
+
+
+def luar_cosines(p: Params, name: str, stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
+    episodes = stories.learner.to_numpy() if p.luar_episode == "learner" else np.arange(len(stories))
+    ours, theirs = (
+        luar.embed(luar.load(name), [list(own) for _, own in side.groupby(episodes)], p.luar_tokens)
+        for side in (texts, stories.story)
+    )
+    return (ours * theirs).sum(1)[pd.factorize(episodes, sort=True)[0]]
+
+
+def not_run(p: Params) -> dict[str, str]:
+    """The rows and metrics whose model cannot be had, each with the reason."""
+    reasons = {}
+    if p.lm2 == "catalogue":
+        reasons["ZS LM2"] = "the catalogue writes no stories; set lm2 to a chat model"
+    for metric in ("luar_crud", "luar_mud"):
+        try:
+            if getattr(p, metric) == "none":
+                raise KmemError(f"{metric} is none")
+            luar.load(getattr(p, metric))
+        except KmemError as error:
+            reasons[metric] = str(error).rstrip(".")
+    if p.judge == "none":
+        reasons["win_rate"] = "no judge was named; set judge"
+    return reasons
+
+
+def _novelty(stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
+    """Diversity: the share of a story's word pairs that the writer used for no other kanji."""
+    pairs = [list(pairwise(keywords.words(text))) for text in texts]
+    kanji = Counter(pair for pair, _ in {(pair, k) for own, k in zip(pairs, stories.kanji) for pair in own})
+    return ratio([sum(kanji[pair] == 1 for pair in set(own)) for own in pairs], [len(own) for own in pairs])
+
+
+def measure(p: Params, data: Data, systems: Systems, stories: pd.DataFrame | None = None) -> Measures:
+    """Every metric that compares a system's stories with the learners' own."""
+    stories = data.held_out if stories is None else stories
+    references, absent, known = stories.story.tolist(), not_run(p), keywords.runs(data.library.story)
+    wanted = [[meaning, *names] for meaning, names in zip(stories.meaning, stories.keywords)]
+    written = [system.text.tolist() for system in systems.values()]
+    bert = encoders.bertscore(p.bertscore, references * len(written), [t for texts in written for t in texts])
+    style = ngram_cosines(
+        _masked(data.train, data.train.story), _masked(stories, references), [_masked(stories, t) for t in written]
+    )
+    measures: Measures = {}
+    for (name, system), texts, b, s in zip(systems.items(), written, np.split(bert, len(written)), style):
+        r = rouge(references, texts, p.rouge_stemmer)
+        m = measures[name] = dict(zip(BERTSCORE + ROUGE, map(ratio, np.hstack([b, r]).T)))
+        m["length_ratio"] = ratio([len(t.split()) for t in texts], [len(t.split()) for t in references])
+        for metric in ("luar_crud", "luar_mud"):
+            if metric not in absent:
+                m[metric] = ratio(luar_cosines(p, getattr(p, metric), stories, system.text))
+        m["style_similarity"] = ratio(s)
+        if "nats" in system:
+            m["loss"] = ratio(system.nats, system.tokens)
+        m["keyword_coverage"] = ratio([not keywords.missing(*pair) for pair in zip(texts, wanted)])
+        m["diversity"] = _novelty(stories, system.text)
+        m["copied"] = ratio([keywords.copies(text, known) for text in texts])
+        m["empty"] = ratio(system.text == "")
+        if "passed" in system:
+            m["none_passed"] = ratio(~system.passed)
+    return measures
+
+
+def contests(p: Params, data: Data, systems: Systems, measures: Measures, sft: str = "SFT") -> None:
+    """Add each system's win rates against SFT to `measures`: by character n-grams, and by the judge."""
+    stories = data.held_out
+    cases = stories.assign(example=corpus.previous(stories), theirs=systems[sft].text)
+    for name, system in systems.items():
+        m = measures[name]
+        lead = m["style_similarity"][:, 0] - measures[sft]["style_similarity"][:, 0]
+        m["ngram_win_rate"] = ratio((np.sign(lead) + 1) / 2)
+        if p.judge != "none":
+            v = judge.verdicts(p, cases.assign(ours=system.text))
+            unreadable = (v["first"] == "unreadable").astype(int) + (v["second"] == "unreadable")
+            m["win_rate"], m["judge_unreadable"] = ratio(v.win), ratio(unreadable, 2)
+            m["judge_disagreed"] = ratio((v["first"] != v["second"]) & (unreadable == 0))

@@ -1,0 +1,66 @@
+"""Does EM find rules? The sample's styles were planted, so hide half of them and see what comes back."""
+
+import numpy as np
+import pandas as pd
+
+from kmem import catalogue, corpus, em, intervals
+from kmem.params import Params
+
+
+def setting(p: Params) -> tuple[Params, corpus.Data, pd.DataFrame]:
+    """The sample with the catalogue as LM2, and which planted style each of its stories has."""
+    fixed = {"corpus": "sample", "moderation": "none", "lm2": "catalogue", "evaluate_on": "validation"}
+    scale = {"block_learners": 0, "subsample": 1.0, "min_stories": 5, "train_stories": p.planted_stories}
+    p = p.model_copy(update=fixed | scale)
+    truth = pd.read_csv(corpus.SAMPLE, usecols=["styles"]).styles.str.get_dummies(";").astype(bool)
+    rule = {entry["id"]: text for text, entry in catalogue.entries().items()}
+    return p, corpus.load(p), truth.rename(columns=rule)
+
+
+def _auc(truth: np.ndarray, scores: np.ndarray, learner: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """The area under the ROC curve, for each weighting of the learners."""
+    wins = (np.sign(scores[truth, None] - scores[~truth]) + 1) / 2
+    yes, no = w[:, learner[truth]], w[:, learner[~truth]]
+    with np.errstate(invalid="ignore"):
+        return ((yes @ wins) * no).sum(1) / (yes.sum(1) * no.sum(1))
+
+
+def search(p: Params) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Scores for EM, EM+ and the classifier alone, and the rules that each method began and ended with.
+
+    AUC is on validation learners, and is the mean over all planted styles. A style with no rule scores 0.5.
+    """
+    p, data, truth = setting(p)
+    rng, styles = np.random.default_rng(p.seed), list(truth.columns)
+    hidden = list(rng.choice(styles, len(styles) // 2, replace=False))
+    decoys = rng.choice([rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False)
+    first = [str(rule) for rule in (*(s for s in styles if s not in hidden), *decoys)]
+    stories = data.validation
+    learner = pd.factorize(stories.learner)[0]
+    w = intervals.weights(learner.max() + 1, p.resamples, p.seed)
+
+    def auc(rules: list[str], scores: np.ndarray) -> np.ndarray:
+        columns = pd.DataFrame(scores, columns=rules).reindex(columns=styles, fill_value=0)
+        return np.mean([_auc(truth[s][stories.index].to_numpy(), columns[s].to_numpy(), learner, w) for s in styles], 0)
+
+    def auc_of(state: em.State, method: em.Method) -> np.ndarray:
+        scores = em.e_step(p, state.lm, stories, state.rules, method)
+        return auc(state.rules, scores - scores.mean(1, keepdims=True))  # rules compete within a story
+
+    rows, rules = [], {"at the start": first}
+    for method in (em.PAPER, em.plus(p)):
+        passes = em.run(p, data, method, first)
+        name, last = f"planted: {method.name}", em.best(passes)
+        before, after = auc_of(passes[0], method), auc_of(last, method)
+        rules[f"after {method.name}"] = last.rules
+        for metric, group in (("hidden_found", hidden), ("given_kept", first[: -len(hidden)])):
+            count = int(np.isin(group, last.rules).sum())
+            rows.append((name, metric, count / len(group), np.nan, np.nan, np.nan, f"{count} of {len(group)}"))
+        for metric, values in (("auc_before", before), ("auc_after", after), ("auc_gain", after - before)):
+            rows.append((name, metric, *intervals.summary(values), np.nan, ""))
+    for metric, known, note in (("auc_before", first, "given the first rules"), ("auc_after", styles, "given every style")):
+        values = auc(known, catalogue.logits(stories.story.tolist(), known))
+        rows.append(("planted: classifier alone", metric, *intervals.summary(values), np.nan, note))
+    table = pd.DataFrame(rows, columns=intervals.COLUMNS)
+    marked = pd.DataFrame(rules).map(lambda r: r + (" (hidden)" if r in hidden else " (given)" if r in styles else ""))
+    return table.assign(note=(table.note + "; on the model-written sample").str.lstrip("; ")), marked

@@ -1,0 +1,95 @@
+"""Writing by selection: draw candidates, prefer those that do what was asked, and take the most central.
+
+The most central is the choice of minimum Bayes risk: the candidate that agrees best with the other
+candidates and with what training learners wrote on that kanji.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from kmem import encoders, hub, keywords, lm1, lm2, progress, prompts, store
+from kmem.lm1 import LM1, Ask
+from kmem.params import Params
+
+PEERS = 16  # the most training stories that a candidate is compared with
+
+Group = tuple[tuple[str, ...], tuple[str, ...]]  # candidates, and training stories on their kanji
+
+
+def _f1(vectors: list[torch.Tensor]) -> torch.Tensor:
+    """BERTScore's unscaled F1 between every two texts."""
+    x = torch.nn.functional.normalize(torch.cat(vectors))
+    sizes = [len(v) for v in vectors]
+    nearest = torch.stack([part.amax(1) for part in (x @ x.T).split(sizes, 1)], 1)
+    precision = torch.stack([part[1:-1].mean(0) for part in nearest.split(sizes)]).nan_to_num()
+    return (2 * precision * precision.T / (precision + precision.T)).nan_to_num()
+
+
+@store.stage(version=1)
+def agreements(model: hub.Model, groups: list[Group]) -> list[list[float]]:
+    texts = sorted({text for group in groups for side in group for text in side})
+    with progress.muted():
+        vectors = dict(zip(texts, encoders.token_vectors(model, texts)))
+    results = []
+    for candidates, peers in groups:
+        n, f1 = len(candidates), _f1([vectors[text] for text in (*candidates, *peers)])
+        among = (f1[:n, :n].sum(1) - f1.diagonal()[:n]) / max(1, n - 1)
+        results.append((among + f1[:n, n:].sum(1) / max(1, len(peers))).tolist())
+    return results
+
+
+def agreement(p: Params, groups: Sequence[Group]) -> list[list[float]]:
+    model = hub.locate(p.selector)
+    return store.in_parts(lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1])
+
+
+def peers(library: pd.DataFrame, stories: pd.DataFrame) -> list[tuple[str, ...]]:
+    by_kanji = {kanji: tuple(own.head(PEERS)) for kanji, own in library.groupby("kanji").story}
+    return [by_kanji.get(kanji, ()) for kanji in stories.kanji]
+
+
+def ranked(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
+    """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
+
+    A copy of a training story is never a candidate.
+    """
+    wanted = [(meaning, *names) for meaning, names in zip(stories.meaning, stories.keywords)]
+    asks = [
+        Ask(prompt, int(store.digest(p.seed, prompt, n)[:8], 16), p.temperature, words, p.nudge)
+        for prompt, words in zip(prompts.for_stories(p, stories, asked), wanted)
+        for n in range(p.candidates)
+    ]
+    table = pd.DataFrame(lm1.draw(lm, asks, p.candidate_tokens, "Drawing candidates"), columns=["story", "ended"])
+    table["row"] = np.arange(len(table)) // p.candidates
+    known = keywords.runs(library.story)
+    table = table[[bool(s) and not keywords.copies(s, known) for s in table.story]].drop_duplicates(["row", "story"])
+    table["missing"] = [len(keywords.missing(s, wanted[row])) for s, row in zip(table.story, table.row)]
+    table["passed"] = table.ended & (table.missing == 0)
+
+    others = peers(library, stories)
+    groups = [(tuple(own), others[row]) for row, own in table.groupby("row").story]
+    table["agreement"] = [value for values in agreement(p, groups) for value in values]
+    table = table.sort_values(["row", "ended", "missing", "agreement"], ascending=[True, False, True, False])
+    table["obeyed"] = _obeyed(p, table, stories, asked)
+    return table.sort_values(["row", "passed", "obeyed"], ascending=[True, False, False], kind="stable")
+
+
+def _obeyed(p: Params, table: pd.DataFrame, stories: pd.DataFrame, asked: list[list[str]]) -> pd.Series:
+    """How many of its rules each of the leading candidates follows, by LM2's labels."""
+    counts = pd.Series(0, table.index)
+    leading = table[table.passed & (table.groupby("row").cumcount() < p.checked)]
+    leading = leading[[bool(asked[row]) for row in leading.row]]
+    if len(leading):
+        rules = sorted({rule for row in leading.row for rule in asked[row]})
+        labels = lm2.label(p, stories.iloc[leading.row].assign(story=leading.story.to_numpy()), rules)
+        counts[leading.index] = (labels & np.array([np.isin(rules, asked[row]) for row in leading.row])).sum(1)
+    return counts
+
+
+def best(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
+    """For each row the first of `ranked`, as `text`. It is empty if every candidate was a copy."""
+    first = ranked(p, lm, stories, asked, library).groupby("row").first().reindex(range(len(stories)))
+    return pd.DataFrame({"text": first.story.fillna("").tolist(), "passed": first.passed.eq(True).tolist()}, stories.index)
