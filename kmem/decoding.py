@@ -84,7 +84,9 @@ class _Rows:
         positions = np.array([len(r.prompt) + len(r.tokens) - 1 for r in self.live])
         width = min(self.cache.shape[4], positions.max() // 16 * 16 + 16)  # few shapes, so kernels are reused
         rows, at = torch.arange(count, device=model.device), tree.send(positions, model)
-        mask = tree.additive(torch.arange(width, device=model.device) <= at[:, None], model.dtype)[:, None, None]
+        mask = tree.additive(torch.arange(width, device=model.device) <= at[:, None], model.dtype)[
+            :, None, None
+        ]
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
             keys, values = self.cache[layer, :, :count]

@@ -2,9 +2,12 @@
 
 import ctypes
 import gc
+import os
 import platform
 from functools import cache
+from typing import Any
 
+import psutil
 import torch
 
 from kmem.errors import KmemError
@@ -30,6 +33,23 @@ def precision(setting: str) -> str:
     if device().type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
     return cpu_precision() if device().type == "cpu" else "float32"
+
+
+def memory() -> int:
+    """The device's bytes of memory."""
+    on_gpu = device().type == "cuda"
+    return torch.cuda.get_device_properties().total_memory if on_gpu else psutil.virtual_memory().total
+
+
+def describe() -> dict[str, Any]:
+    on_gpu = device().type == "cuda"
+    name = torch.cuda.get_device_name() if on_gpu else platform.machine()
+    return {
+        "device": device().type,
+        "name": name,
+        "cores": os.cpu_count(),
+        "memory_gb": round(memory() / 1e9),
+    }
 
 
 def release() -> None:

@@ -1,6 +1,6 @@
 """Algorithms 1 and 2: learning rules, traits and a writer together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,10 @@ class Method:
     """Departures from the paper's algorithm. With none, it is the paper's. See `Params` for each."""
 
     name: str = "EM"
+    threshold: float | None = None
     gain: bool = False
     vet: bool = False
+    reseed: float = 0.0
     relabel: bool = False
     rule_dropout: float = 0.0
     fitted_prior: bool = False
@@ -29,7 +31,7 @@ PAPER = Method()
 
 
 def plus(p: Params) -> Method:
-    return Method("EM+", p.plus_gain, p.plus_vet, p.plus_relabel, p.plus_rule_dropout, p.plus_fitted_prior)
+    return Method("EM+", **{f.name: getattr(p, f"plus_{f.name}") for f in fields(Method)[1:]})
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,14 @@ class State:
     z: np.ndarray  # (training stories, rules)
     traits: Traits
     lm: LM1
-    loss: float
+    threshold: float
+    loss: float = np.nan  # on validation learners
     scores: np.ndarray | None = None  # the E-step that began this pass
     rewrites: list[dict] = field(default_factory=list)
+
+    def cold_start(self, stories: pd.DataFrame) -> list[list[str]]:
+        """The rules asked of a new learner's story on each kanji (Section 3.2.2)."""
+        return prompts.chosen(self.rules, self.traits.cold_start(stories.kanji) > self.threshold)
 
 
 def run(p: Params, data: Data, method: Method = PAPER, first_rules: list[str] | None = None) -> list[State]:
@@ -56,8 +63,9 @@ def run(p: Params, data: Data, method: Method = PAPER, first_rules: list[str] | 
         rules, rewrites = rewrite_rules(p, data, last, scores, method)
         if method.relabel:
             z = lm2.label(p, data.train, rules)
-        passes.append(m_step(p, data, last.lm, number, rules, z, method, scores, rewrites))
-        if number > 1 and passes[-1].loss >= last.loss:  # early stopping
+        state = m_step(p, data, last.lm, number, rules, z, method)
+        passes.append(replace(state, scores=scores, rewrites=rewrites))
+        if number > 1 and state.loss >= last.loss:  # early stopping
             break
     return passes
 
@@ -104,16 +112,20 @@ def rewrite_rules(
     """Rewrite in order, so that rule k sees the new rules before it and the old ones after it."""
     rules, record = list(last.rules), []
     for k, old in enumerate(last.rules):
-        exemplars = data.train.iloc[np.argsort(-scores[:, k], kind="stable")[: p.exemplars]]
+        idle = last.z.mean(0) < method.reseed
+        eligible = ~last.z[:, ~idle].any(1) | ~idle[k]  # an idle rule is redrawn from stories that have none
+        exemplars = data.train.iloc[np.lexsort((-scores[:, k], ~eligible))[: p.exemplars]]
         others = rules[:k] + rules[k + 1 :]
         new = lm2.rewrite(p, exemplars, others)
         if not new or new.casefold() in map(str.casefold, rules):
             outcome = "unchanged" if new == old else "kept: the new rule was empty or a repeat"
-        elif method.vet and not explains_better(p, data, last, others, old, new):
+        elif method.vet and not idle[k] and not explains_better(p, data, last, others, old, new):
             outcome = "kept: the new rule explained held-out stories no better"
         else:
             rules[k], outcome = new, "rewritten"
-        record.append({"old": old, "proposed": new, "outcome": outcome, "exemplars": exemplars.index.tolist()})
+        record.append(
+            {"old": old, "proposed": new, "outcome": outcome, "exemplars": exemplars.index.tolist()}
+        )
     return rules, record
 
 
@@ -139,14 +151,12 @@ def m_step(
     rules: list[str],
     z: np.ndarray,
     method: Method = PAPER,
-    scores: np.ndarray | None = None,
-    rewrites: list[dict] | None = None,
 ) -> State:
     """Fit h and g to z, fine-tune LM1 on each story with its rules, and take the validation loss."""
     fitted = traits.fit(data.train, z, None if method.fitted_prior else p.l2)
     shown = prompts.chosen(rules, thinned(z, method.rule_dropout, [p.seed, number]))
     label = f"{method.name}, K={len(rules)}, pass {number}"
     lm = lm1.tune(p, lm, prompts.for_stories(p, data.train, shown), data.train.story, number, label)
-    asked = prompts.chosen(rules, fitted.cold_start(data.validation.kanji) > p.threshold)
-    loss = lm1.loss(lm, prompts.for_stories(p, data.validation, asked), data.validation.story)
-    return State(number, rules, z, fitted, lm, loss, scores, rewrites or [])
+    state = State(number, rules, z, fitted, lm, method.threshold or p.threshold)
+    texts = prompts.for_stories(p, data.validation, state.cold_start(data.validation))
+    return replace(state, loss=lm1.loss(lm, texts, data.validation.story))

@@ -53,7 +53,9 @@ def _each(model: hub.Model, kind: str, texts: Sequence[Any], take: Callable[[Any
 
 def token_vectors(model: hub.Model, texts: Sequence[str]) -> list[torch.Tensor]:
     """For each text, a (tokens, hidden) array that includes the start and end tokens."""
-    return _each(model, "AutoModel", texts, lambda out, mask: [h[m] for h, m in zip(out.last_hidden_state, mask)])
+    return _each(
+        model, "AutoModel", texts, lambda out, mask: [h[m] for h, m in zip(out.last_hidden_state, mask)]
+    )
 
 
 def sentence_vectors(model: hub.Model, texts: Sequence[str]) -> np.ndarray:
@@ -75,12 +77,16 @@ def class_scores(model: hub.Model, texts: list[Any], label: str) -> np.ndarray:
 
 
 def toxicity(model: hub.Model, texts: Sequence[str]) -> np.ndarray:
-    return np.array(store.in_parts(lambda part: class_scores(model, part, ""), texts, PART, "Toxicity filter"))
+    return np.array(
+        store.in_parts(lambda part: class_scores(model, part, ""), texts, PART, "Toxicity filter")
+    )
 
 
 def entailment(model: hub.Model, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
     """The probability that each pair's first text entails its second."""
-    return np.array(store.in_parts(lambda x: class_scores(model, x, "entailment"), pairs, PART, "Checking rules"))
+    return np.array(
+        store.in_parts(lambda x: class_scores(model, x, "entailment"), pairs, PART, "Checking rules")
+    )
 
 
 @store.stage(version=1)

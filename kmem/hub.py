@@ -1,5 +1,6 @@
 """Finding pretrained models: pinned revisions, downloaded once and then used without a network."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -36,7 +37,8 @@ def locate(name: str, also: tuple[str, ...] = ()) -> Model:
         files = sorted((f.name, f.stat().st_size, f.stat().st_mtime) for f in path.iterdir() if f.is_file())
         model = Model(name, store.digest(files), str(path.absolute()))
     else:
-        model = _download(name, also)
+        path = Path(_snapshot(name, (*FILES, *also)))
+        model = Model(name.partition("@")[0], path.name, str(path))
     located[model.name] = model.revision
     return model
 
@@ -46,32 +48,33 @@ def folder(model: Model) -> str:
     return model.folder if Path(model.folder).is_dir() else locate(f"{model.name}@{model.revision}").folder
 
 
+def config(name: str) -> Path:
+    """A model's config.json. Fetching it shows, without the weights, that the model can be had."""
+    path = Path(name).expanduser()
+    file = (path if path.is_dir() else Path(_snapshot(name, ("config.json",)))) / "config.json"
+    if not file.is_file():
+        raise KmemError(f"{name} has no config.json, so it is not a transformers model.")
+    return file
+
+
 @cache
-def _download(name: str, also: tuple[str, ...]) -> Model:
+def _snapshot(name: str, files: tuple[str, ...]) -> str:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
 
     repo, _, revision = name.partition("@")
-
-    def snapshot(offline: bool) -> str:
-        return snapshot_download(
-            repo,
-            revision=revision or REVISIONS.get(repo),
-            allow_patterns=[*FILES, *also],
-            ignore_patterns=["*/*"],
-            local_files_only=offline,
-        )
-
+    wanted = {
+        "revision": revision or REVISIONS.get(repo),
+        "allow_patterns": [*files],
+        "ignore_patterns": "*/*",
+    }
     try:
-        try:
-            folder = snapshot(offline=True)
-        except LocalEntryNotFoundError:
-            folder = snapshot(offline=False)
+        with suppress(LocalEntryNotFoundError):
+            return snapshot_download(repo, local_files_only=True, **wanted)
+        return snapshot_download(repo, **wanted)
     except GatedRepoError:
         raise KmemError(
             f"{repo} is gated. Accept its licence at https://huggingface.co/{repo}, then run `hf auth login`."
         ) from None
     except (OSError, ValueError) as error:
-        reason = type(error).__name__
-        raise KmemError(f"{name} is not a folder, and could not be downloaded ({reason}).") from error
-    return Model(repo, Path(folder).name, folder)
+        raise KmemError(f"{name} is not a folder here, and could not be downloaded from the Hub.") from error

@@ -54,7 +54,12 @@ def _plain_lora(layer: Any) -> str | None:
     if (type(layer).__module__, type(layer).__name__) != ("peft.tuners.lora.layer", "Linear"):
         return None
     names = [name for name in layer.active_adapters if name in layer.lora_A]
-    odd = layer.merged or layer.disable_adapters or layer.lora_variant or type(layer.base_layer) is not nn.Linear
+    odd = (
+        layer.merged
+        or layer.disable_adapters
+        or layer.lora_variant
+        or type(layer.base_layer) is not nn.Linear
+    )
     return names[0] if len(names) == 1 and not odd and layer.lora_B[names[0]].bias is None else None
 
 
@@ -98,7 +103,9 @@ def tuned(model: Any) -> Iterator[None]:
         and str(model.dtype) in ("torch.float32", f"torch.{devices.cpu_precision()}")
         and sum(p.nbytes for p in model.parameters()) < PACKED_BYTES
     )
-    free = [layer for layer in model.modules() if "forward" not in vars(layer)]  # hooked layers are left alone
+    free = [
+        layer for layer in model.modules() if "forward" not in vars(layer)
+    ]  # hooked layers are left alone
     lent = {layer: forward for layer in free if (forward := _replacement(layer, pack))}
     try:
         for layer, forward in lent.items():

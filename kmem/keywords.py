@@ -21,7 +21,9 @@ def bare(keyword: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def _stems(keyword: str) -> list[re.Pattern[str]]:
     parts = words(bare(keyword))
-    stems = [re.sub(r"(?<=.{3})(ies|ing|ed|es|e|y|(?<!s)s)$", "", w) for w in parts if w not in _SMALL] or parts
+    stems = [
+        re.sub(r"(?<=.{3})(ies|ing|ed|es|e|y|(?<!s)s)$", "", w) for w in parts if w not in _SMALL
+    ] or parts
     ending = r"(\w?(s|es|ed|ing|er|ers)|e|y|ies|ied|ly)?\b"  # a short stem would else match any longer word
     return [re.compile(rf"\b{re.escape(stem)}{ending if len(stem) < 5 else ''}") for stem in stems]
 
@@ -35,7 +37,9 @@ def missing(story: str, wanted: Iterable[str]) -> list[str]:
 def runs(stories: Iterable[str]) -> set[tuple[str, ...]]:
     """Every run of COPY_WORDS words, or the whole of a shorter story."""
     return {
-        tuple(w[n : n + COPY_WORDS]) for w in map(words, stories) for n in range(max(1, len(w) - COPY_WORDS + 1))
+        tuple(w[n : n + COPY_WORDS])
+        for w in map(words, stories)
+        for n in range(max(1, len(w) - COPY_WORDS + 1))
     }
 
 

@@ -37,7 +37,9 @@ def rouge(references: list[str], candidates: list[str], stemmer: bool) -> np.nda
     latin = RougeScorer(ROUGE, use_stemmer=stemmer)
     other = RougeScorer(ROUGE, tokenizer=SimpleNamespace(tokenize=keywords.words))
     scorer = latin if np.mean([c.isascii() for c in "".join(references)]) > 0.5 else other
-    return np.array([[s.fmeasure for s in scorer.score(*pair).values()] for pair in zip(references, candidates)])
+    return np.array(
+        [[s.fmeasure for s in scorer.score(*pair).values()] for pair in zip(references, candidates)]
+    )
 
 
 def _masked(stories: pd.DataFrame, texts: Iterable[str]) -> list[str]:
@@ -51,7 +53,9 @@ def _masked(stories: pd.DataFrame, texts: Iterable[str]) -> list[str]:
 def ngram_cosines(corpus: list[str], references: list[str], systems: list[list[str]]) -> np.ndarray:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True).fit(corpus)
+    ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True).fit(
+        corpus
+    )
     theirs = ngrams.transform(references)
     return np.array([np.ravel(ngrams.transform(texts).multiply(theirs).sum(1)) for texts in systems])
 
@@ -97,7 +101,9 @@ def measure(p: Params, data: Data, systems: Systems, stories: pd.DataFrame | Non
     written = [system.text.tolist() for system in systems.values()]
     bert = encoders.bertscore(p.bertscore, references * len(written), [t for texts in written for t in texts])
     style = ngram_cosines(
-        _masked(data.train, data.train.story), _masked(stories, references), [_masked(stories, t) for t in written]
+        _masked(data.train, data.train.story),
+        _masked(stories, references),
+        [_masked(stories, t) for t in written],
     )
     measures: Measures = {}
     for (name, system), texts, b, s in zip(systems.items(), written, np.split(bert, len(written)), style):

@@ -33,7 +33,9 @@ def search(p: Params) -> tuple[pd.DataFrame, pd.DataFrame]:
     p, data, truth = setting(p)
     rng, styles = np.random.default_rng(p.seed), list(truth.columns)
     hidden = list(rng.choice(styles, len(styles) // 2, replace=False))
-    decoys = rng.choice([rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False)
+    decoys = rng.choice(
+        [rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False
+    )
     first = [str(rule) for rule in (*(s for s in styles if s not in hidden), *decoys)]
     stories = data.validation
     learner = pd.factorize(stories.learner)[0]
@@ -41,7 +43,9 @@ def search(p: Params) -> tuple[pd.DataFrame, pd.DataFrame]:
 
     def auc(rules: list[str], scores: np.ndarray) -> np.ndarray:
         columns = pd.DataFrame(scores, columns=rules).reindex(columns=styles, fill_value=0)
-        return np.mean([_auc(truth[s][stories.index].to_numpy(), columns[s].to_numpy(), learner, w) for s in styles], 0)
+        return np.nanmean(
+            [_auc(truth[s][stories.index].to_numpy(), columns[s].to_numpy(), learner, w) for s in styles], 0
+        )
 
     def auc_of(state: em.State, method: em.Method) -> np.ndarray:
         scores = em.e_step(p, state.lm, stories, state.rules, method)
@@ -55,12 +59,19 @@ def search(p: Params) -> tuple[pd.DataFrame, pd.DataFrame]:
         rules[f"after {method.name}"] = last.rules
         for metric, group in (("hidden_found", hidden), ("given_kept", first[: -len(hidden)])):
             count = int(np.isin(group, last.rules).sum())
-            rows.append((name, metric, count / len(group), np.nan, np.nan, np.nan, f"{count} of {len(group)}"))
+            rows.append(
+                (name, metric, count / len(group), np.nan, np.nan, np.nan, f"{count} of {len(group)}")
+            )
         for metric, values in (("auc_before", before), ("auc_after", after), ("auc_gain", after - before)):
             rows.append((name, metric, *intervals.summary(values), np.nan, ""))
-    for metric, known, note in (("auc_before", first, "given the first rules"), ("auc_after", styles, "given every style")):
+    for metric, known, note in (
+        ("auc_before", first, "given the first rules"),
+        ("auc_after", styles, "given every style"),
+    ):
         values = auc(known, catalogue.logits(stories.story.tolist(), known))
         rows.append(("planted: classifier alone", metric, *intervals.summary(values), np.nan, note))
     table = pd.DataFrame(rows, columns=intervals.COLUMNS)
-    marked = pd.DataFrame(rules).map(lambda r: r + (" (hidden)" if r in hidden else " (given)" if r in styles else ""))
+    marked = pd.DataFrame(rules).map(
+        lambda r: r + (" (hidden)" if r in hidden else " (given)" if r in styles else "")
+    )
     return table.assign(note=(table.note + "; on the model-written sample").str.lstrip("; ")), marked

@@ -52,7 +52,9 @@ def for_stories(
         return render(text, kanji=kanji, meaning=meaning, keywords=keywords, **more)
 
     shared = cache(fill)  # stories on one kanji then share one string
-    rows = zip(stories.kanji, stories.meaning, map(tuple, stories.keywords), asked or nothing, examples or nothing)
+    rows = zip(
+        stories.kanji, stories.meaning, map(tuple, stories.keywords), asked or nothing, examples or nothing
+    )
     return [
         fill(*about, tuple(rules or ()), example) if example else shared(*about, tuple(rules or ()))
         for *about, rules, example in rows

@@ -53,7 +53,10 @@ def _by_tree(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray], si
         nodes = np.concatenate([path[-len(targets[n]) :] for n, path in zip(t.members, t.paths)])
         wanted = tree.send(np.concatenate([targets[n] for n in t.members]), model)
         hidden = hidden.index_select(0, tree.send(nodes, model))
-        yield t.members, _LogProbability.apply(hidden, wanted, model.get_output_embeddings(), hidden.requires_grad)
+        yield (
+            t.members,
+            _LogProbability.apply(hidden, wanted, model.get_output_embeddings(), hidden.requires_grad),
+        )
 
 
 def _by_padding(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray], size: int) -> Batches:
@@ -65,7 +68,10 @@ def _by_padding(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray],
             ids = tree.send(np.stack([inputs[n] for n in members]), model)
             logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
             log_p = [
-                row[-len(targets[n]) :].float().log_softmax(1).gather(1, tree.send(targets[n], model)[:, None])
+                row[-len(targets[n]) :]
+                .float()
+                .log_softmax(1)
+                .gather(1, tree.send(targets[n], model)[:, None])
                 for n, row in zip(members, logits)
             ]
             yield members.tolist(), torch.cat(log_p)[:, 0]

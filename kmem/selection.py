@@ -43,7 +43,9 @@ def agreements(model: hub.Model, groups: list[Group]) -> list[list[float]]:
 
 def agreement(p: Params, groups: Sequence[Group]) -> list[list[float]]:
     model = hub.locate(p.selector)
-    return store.in_parts(lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1])
+    return store.in_parts(
+        lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1]
+    )
 
 
 def peers(library: pd.DataFrame, stories: pd.DataFrame) -> list[tuple[str, ...]]:
@@ -51,7 +53,9 @@ def peers(library: pd.DataFrame, stories: pd.DataFrame) -> list[tuple[str, ...]]
     return [by_kanji.get(kanji, ()) for kanji in stories.kanji]
 
 
-def ranked(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
+def ranked(
+    p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame
+) -> pd.DataFrame:
     """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
 
     A copy of a training story is never a candidate.
@@ -62,10 +66,14 @@ def ranked(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], li
         for prompt, words in zip(prompts.for_stories(p, stories, asked), wanted)
         for n in range(p.candidates)
     ]
-    table = pd.DataFrame(lm1.draw(lm, asks, p.candidate_tokens, "Drawing candidates"), columns=["story", "ended"])
+    table = pd.DataFrame(
+        lm1.draw(lm, asks, p.candidate_tokens, "Drawing candidates"), columns=["story", "ended"]
+    )
     table["row"] = np.arange(len(table)) // p.candidates
     known = keywords.runs(library.story)
-    table = table[[bool(s) and not keywords.copies(s, known) for s in table.story]].drop_duplicates(["row", "story"])
+    table = table[[bool(s) and not keywords.copies(s, known) for s in table.story]].drop_duplicates(
+        ["row", "story"]
+    )
     table["missing"] = [len(keywords.missing(s, wanted[row])) for s, row in zip(table.story, table.row)]
     table["passed"] = table.ended & (table.missing == 0)
 
@@ -85,11 +93,17 @@ def _obeyed(p: Params, table: pd.DataFrame, stories: pd.DataFrame, asked: list[l
     if len(leading):
         rules = sorted({rule for row in leading.row for rule in asked[row]})
         labels = lm2.label(p, stories.iloc[leading.row].assign(story=leading.story.to_numpy()), rules)
-        counts[leading.index] = (labels & np.array([np.isin(rules, asked[row]) for row in leading.row])).sum(1)
+        counts[leading.index] = (labels & np.array([np.isin(rules, asked[row]) for row in leading.row])).sum(
+            1
+        )
     return counts
 
 
-def best(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
+def best(
+    p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame
+) -> pd.DataFrame:
     """For each row the first of `ranked`, as `text`. It is empty if every candidate was a copy."""
     first = ranked(p, lm, stories, asked, library).groupby("row").first().reindex(range(len(stories)))
-    return pd.DataFrame({"text": first.story.fillna("").tolist(), "passed": first.passed.eq(True).tolist()}, stories.index)
+    return pd.DataFrame(
+        {"text": first.story.fillna("").tolist(), "passed": first.passed.eq(True).tolist()}, stories.index
+    )

@@ -33,7 +33,9 @@ def _table(stories: pd.DataFrame, text: Sequence[str], asked: list | None = None
 
 def greedy(p: Params, lm: LM1, stories: pd.DataFrame, asked: list | None = None, **more: Any) -> pd.DataFrame:
     texts = prompts.for_stories(p, stories, asked, **more)
-    return _table(stories, lm1.write(lm, texts, p.max_new_tokens), asked).assign(**_likelihood(lm, stories, texts))
+    return _table(stories, lm1.write(lm, texts, p.max_new_tokens), asked).assign(
+        **_likelihood(lm, stories, texts)
+    )
 
 
 def selected(p: Params, lm: LM1, stories: pd.DataFrame, asked: list, library: pd.DataFrame) -> pd.DataFrame:
@@ -43,7 +45,9 @@ def selected(p: Params, lm: LM1, stories: pd.DataFrame, asked: list, library: pd
 
 def sft_passes(p: Params, data: Data, layout: bool = False) -> list[tuple[LM1, float]]:
     """Fine-tuning with no rules, allowed as many passes as EM and stopped in the same way."""
-    train, validation = (prompts.for_stories(p, part, layout=layout) for part in (data.train, data.validation))
+    train, validation = (
+        prompts.for_stories(p, part, layout=layout) for part in (data.train, data.validation)
+    )
     lm, passes = lm1.base(p), list[tuple[LM1, float]]()
     for number in range(p.iterations + 1):
         lm = lm1.tune(p, lm, train, data.train.story, number, f"SFT{' + layout' * layout}, pass {number}")
@@ -64,12 +68,8 @@ def icl(p: Params, data: Data) -> pd.DataFrame:
     return greedy(p, lm, data.held_out, examples=corpus.previous(data.held_out))
 
 
-def cold_start(p: Params, state: State, stories: pd.DataFrame) -> list[list[str]]:
-    return prompts.chosen(state.rules, state.traits.cold_start(stories.kanji) > p.threshold)
-
-
 def with_rules(p: Params, data: Data, state: State) -> pd.DataFrame:
-    return greedy(p, state.lm, data.held_out, cold_start(p, state, data.held_out))
+    return greedy(p, state.lm, data.held_out, state.cold_start(data.held_out))
 
 
 def paper(p: Params, data: Data) -> Systems:
@@ -95,7 +95,9 @@ def ablations(p: Params, data: Data) -> Systems:
         "h only": expit(state.traits.h.mean().to_numpy() + 0 * g) > p.threshold,
         "g only": expit(g) > p.threshold,
     }
-    return rows | {name: greedy(p, state.lm, stories, prompts.chosen(state.rules, z)) for name, z in switches.items()}
+    return rows | {
+        name: greedy(p, state.lm, stories, prompts.chosen(state.rules, z)) for name, z in switches.items()
+    }
 
 
 def shuffled(p: Params, data: Data, passes: list[State]) -> State:
@@ -116,8 +118,12 @@ def retrieval(p: Params, data: Data) -> pd.DataFrame:
     """The most central training story on the kanji. For a kanji with none, the template."""
     peers = selection.peers(data.library, data.held_out)
     known = sorted({own for own in peers if own})
-    central = {own: own[np.argmax(a)] for own, a in zip(known, selection.agreement(p, [(own, ()) for own in known]))}
-    return _table(data.held_out, [central.get(own, plain) for own, plain in zip(peers, template(data.held_out).text)])
+    central = {
+        own: own[np.argmax(a)] for own, a in zip(known, selection.agreement(p, [(own, ()) for own in known]))
+    }
+    return _table(
+        data.held_out, [central.get(own, plain) for own, plain in zip(peers, template(data.held_out).text)]
+    )
 
 
 def controls(p: Params, data: Data) -> Systems:
@@ -133,5 +139,5 @@ def controls(p: Params, data: Data) -> Systems:
         "SFT + layout": greedy(p, sft(p, data, layout=True), stories, layout=True),
         "SFT + selection": selected(p, sft(p, data), stories, [[]] * len(stories), data.library),
         "EM+ greedy": with_rules(p, data, plus),
-        "EM+": selected(p, plus.lm, stories, cold_start(p, plus, stories), data.library),
+        "EM+": selected(p, plus.lm, stories, plus.cold_start(stories), data.library),
     }

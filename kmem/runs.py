@@ -1,0 +1,189 @@
+"""A notebook's place in a run: its parameters coming in, and its tables and figures going out.
+
+Each notebook that finishes leaves a record in the run's `.parts` folder. `run.json` and the report are made
+from those records alone, and records of any other parameters are removed, so runs never mix.
+"""
+
+import base64
+import html
+import io
+import json
+import platform
+import re
+import sys
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from filelock import FileLock
+from IPython import get_ipython
+from IPython.display import HTML, Image, display
+
+from kmem import hub, render, report, setup, store
+from kmem.errors import KmemError
+from kmem.params import Params
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SAMPLE_MARK = "From the model-written sample, not from real learners"
+LIBRARIES = [
+    "kmem",
+    "torch",
+    "transformers",
+    "peft",
+    "accelerate",
+    "bert-score",
+    "rouge-score",
+    "scikit-learn",
+]
+
+_started = False
+
+
+@dataclass
+class Run:
+    p: Params
+    folder: Path
+    notebook: str
+    fingerprint: str
+    items: dict[str, dict[str, str]] = field(default_factory=dict)  # by title, so a cell can be run again
+    files: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+
+    def _write(self, name: str, content: str | bytes) -> None:
+        self.written.add(name)
+        store.write(self.folder / ".parts" / f"{self.notebook}.files", "\n".join(sorted(self.written)))
+        store.write(self.folder / name, content)
+
+    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        if self.p.corpus != "sample":
+            return table
+        notes = table.note if "note" in table else pd.Series("", table.index)
+        return table.assign(note=(notes + "; " + SAMPLE_MARK).str.removeprefix("; "))
+
+    def show(self, table: pd.DataFrame, title: str = "", credit: bool = True) -> str:
+        """Display a table without saving it. On Koohii its learners are credited."""
+        body = render.html(table, credit and self.p.corpus == "koohii")
+        mark = f'<p class="note">{SAMPLE_MARK}.</p>' if self.p.corpus == "sample" and credit else ""
+        heading = f"<h4>{render.inert(title)}</h4>" if title else ""
+        style = f"<style>{report.TABLE_STYLE}</style>"
+        display(HTML(f'{style}<div class="kmem tex2jax_ignore mathjax_ignore">{heading}{body}{mark}</div>'))
+        return body + mark
+
+    def table(self, name: str, table: pd.DataFrame, title: str, caption: str = "") -> None:
+        """Display a table, and save it for `tables/` and the report. Tables of one name share a file."""
+        self.items[title] = {
+            "name": name,
+            "title": title,
+            "caption": caption,
+            "html": self.show(table, title),
+        }
+        parts = self.files.setdefault(name, {})
+        parts[title] = table
+        whole, credit = self._marked(pd.concat(parts.values())), self.p.corpus == "koohii"
+        self._write(f"tables/{name}.csv", render.csv(whole, credit))
+        self._write(
+            f"tables/{name}.tex", "\n".join(render.tex(self._marked(t), k, credit) for k, t in parts.items())
+        )
+
+    def figure(self, name: str, figure: "Figure", title: str, caption: str = "") -> None:
+        """Display a figure, and save it for `figures/` and the report."""
+        if self.p.corpus == "sample":
+            figure.supxlabel(SAMPLE_MARK, fontsize=9, color="#a33")
+        png, pdf = io.BytesIO(), io.BytesIO()
+        figure.savefig(png, format="png", dpi=130)
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        self._write(f"figures/{name}.png", png.getvalue())
+        self._write(f"figures/{name}.pdf", pdf.getvalue())
+        source, width = base64.b64encode(png.getvalue()).decode(), round(figure.get_figwidth() * 85)
+        image = f'<img alt="{html.escape(title)}" width="{width}" src="data:image/png;base64,{source}">'
+        self.items[title] = {"name": name, "title": title, "caption": caption, "html": image}
+        display(Image(png.getvalue(), width=width, alt=title))
+
+    def finish(self, **facts: Any) -> None:
+        """Record that this notebook reached its end, then write `run.json` and the report anew."""
+        from kmem import devices, endpoint
+
+        record = {"items": list(self.items.values()), "facts": facts, "stages": store.used}
+        record |= {"models": hub.located, "served": sorted(endpoint.served), "python": sys.executable}
+        with FileLock(self.folder / ".parts/lock"):
+            if (self.folder / ".parts/fingerprint").read_text() != self.fingerprint:
+                raise KmemError(f"Another run has taken over {self.folder}. Run this notebook again.")
+            store.write(self.folder / ".parts" / f"{self.notebook}.json", json.dumps(record))
+            records = {
+                path.stem: json.loads(path.read_bytes())
+                for path in sorted(self.folder.glob(".parts/0*.json"))
+            }
+            summary = {
+                "format": 1,
+                "corpus": self.p.corpus
+                if self.p.corpus in ("koohii", "sample")
+                else Path(self.p.corpus).name,
+                "seconds": round(sum(_merged(records, "stages").values()), 1),
+                "not_run": {},
+                **_merged(records, "facts"),
+                "notebooks": list(records),
+                "parameters": self.p.model_dump(exclude=setup.ASIDE)
+                | {"precision": devices.precision(self.p.precision)},
+                "versions": {"python": platform.python_version()}
+                | {name: version(name) for name in LIBRARIES},
+                "model_revisions": _merged(records, "models"),
+                "served_models": sorted({name for r in records.values() for name in r["served"]}),
+                "hardware": devices.describe() | {"processes": self.p.processes},
+            }
+            store.write(self.folder / "run.json", json.dumps(summary, indent=1, ensure_ascii=False))
+            store.write(self.folder / "report.html", report.page(summary, records))
+        print(f"{self.notebook}: computed {len(store.computed)} stages, and used {len(store.used)} in all.")
+
+
+def _merged(records: dict[str, dict], key: str) -> dict[str, Any]:
+    return {name: value for record in records.values() for name, value in record[key].items()}
+
+
+def claim(folder: Path, fingerprint: str) -> None:
+    """Make `folder` this run's. Only files that kmem wrote for other parameters are removed."""
+    parts = folder / ".parts"
+    parts.mkdir(parents=True, exist_ok=True)
+    with FileLock(parts / "lock"):
+        if (parts / "fingerprint").exists() and (parts / "fingerprint").read_text() != fingerprint:
+            listed = [
+                folder / name for path in parts.glob("*.files") for name in path.read_text().splitlines()
+            ]
+            for path in (folder / "report.html", folder / "run.json", *listed, *sorted(parts.glob("0*"))):
+                path.unlink(missing_ok=True)
+        store.write(parts / "fingerprint", fingerprint)
+
+
+def _given(namespace: dict[str, Any]) -> dict[str, Any]:
+    """The notebook's parameters. On a fresh kernel every plain value is one, so a misspelt name is caught."""
+    global _started
+    hidden = getattr(get_ipython(), "user_ns_hidden", {})
+    plain = str | int | float | list | tuple | dict | None
+    given = {
+        name: value
+        for name, value in namespace.items()
+        if name in Params.model_fields
+        or (
+            not _started
+            and isinstance(value, plain)
+            and name not in hidden
+            and not re.match("_|PAPERMILL", name)
+        )
+    }
+    _started = True
+    return given
+
+
+def start(notebook: str, namespace: dict[str, Any]) -> Run:
+    """Begin a notebook: check its parameters and all that they need, and open the run's folder."""
+    p = setup.parameters(_given(namespace))
+    setup.use(p)
+    from kmem import preflight
+
+    preflight.check(p)
+    run = Run(p, setup.folder(p), notebook, setup.fingerprint(p))
+    claim(run.folder, run.fingerprint)
+    return run

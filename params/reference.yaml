@@ -1,0 +1,7 @@
+# The published run: the paper's split, all of its test learners, and training thinned by kanji. Resumable.
+profile: reference
+corpus: koohii
+block_learners: 0
+train_stories: 2700  # the toxicity filter then takes a few percent
+steer_kanji: 30
+planted_stories: 700
