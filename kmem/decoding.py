@@ -80,9 +80,12 @@ class _Rows:
             _extend(self.live[-len(ends) :], self.model.get_output_embeddings()(ends))
 
     def step(self) -> None:
-        model, count = self.model, len(self.live)
-        positions = np.array([len(r.prompt) + len(r.tokens) - 1 for r in self.live])
-        width = min(self.cache.shape[4], positions.max() // 16 * 16 + 16)  # few shapes, so kernels are reused
+        # Rows and width are rounded up: oneDNN compiles a kernel for each new shape.
+        model, count = self.model, min(self.room, -(-len(self.live) // 4) * 4)
+        tokens, positions = np.zeros((2, count), np.int64)
+        for row, r in enumerate(self.live):
+            tokens[row], positions[row] = r.tokens[-1], len(r.prompt) + len(r.tokens) - 1
+        width = min(self.cache.shape[4], positions.max() // 16 * 16 + 16)
         rows, at = torch.arange(count, device=model.device), tree.send(positions, model)
         mask = tree.additive(torch.arange(width, device=model.device) <= at[:, None], model.dtype)[
             :, None, None
@@ -93,7 +96,7 @@ class _Rows:
             keys[rows, :, at], values[rows, :, at] = k, v
             return tree.attention(q[:, None], keys[:, :, :width], values[:, :, :width], mask, scale)
 
-        hidden = tree.hidden_states(model, np.array([r.tokens[-1] for r in self.live]), positions, attend)
+        hidden = tree.hidden_states(model, tokens, positions, attend)[: len(self.live)]
         _extend(self.live, model.get_output_embeddings()(hidden))
 
     def retire(self, finished: Callable[[Request], bool]) -> None:

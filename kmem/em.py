@@ -58,11 +58,10 @@ def run(p: Params, data: Data, method: Method = PAPER, first_rules: list[str] | 
     passes = [initialise(p, data, method, first_rules)]
     for number in range(1, p.iterations + 1):
         last = passes[-1]
-        scores = e_step(p, last.lm, data.train, last.rules, method)
-        z = top(scores, p.rules_per_story)
+        where = eligible(last, method) if method.relabel else None
+        scores = e_step(p, last.lm, data.train, last.rules, method, where)
         rules, rewrites = rewrite_rules(p, data, last, scores, method)
-        if method.relabel:
-            z = lm2.label(p, data.train, rules)
+        z = lm2.label(p, data.train, rules) if method.relabel else top(scores, p.rules_per_story)
         state = m_step(p, data, last.lm, number, rules, z, method)
         passes.append(replace(state, scores=scores, rewrites=rewrites))
         if number > 1 and state.loss >= last.loss:  # early stopping
@@ -91,19 +90,47 @@ def initialise(p: Params, data: Data, method: Method = PAPER, rules: list[str] |
     return m_step(p, data, lm1.base(p), 0, rules, lm2.label(p, data.train, rules), method)
 
 
-def rule_scores(p: Params, lm: LM1, stories: pd.DataFrame, rules: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Equation 2: (stories, rules) summed log-probabilities, and each story's tokens. "" is no rule."""
-    asked = [[rule] if rule else [] for rule in rules for _ in range(len(stories))]
-    repeated = stories.iloc[np.tile(np.arange(len(stories)), len(rules))]
-    texts = prompts.for_stories(p, repeated, asked)
-    sums, tokens = lm1.score(lm, texts, stories.story.tolist() * len(rules), "Scoring under each rule")
-    return sums.reshape(len(rules), -1).T, tokens[: len(stories)]
+def rule_scores(
+    p: Params, lm: LM1, stories: pd.DataFrame, rules: list[str], where: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Equation 2: (stories, rules) summed log-probabilities, and each story's tokens.
+
+    The rule "" is no rule. Pairs outside the mask `where` are not scored, and get minus infinity.
+    """
+    sums, tokens = np.full((len(stories), len(rules)), -np.inf), np.ones(len(stories))
+    i, k = np.nonzero(np.ones_like(sums) if where is None else where)
+    pairs, alone = stories.iloc[i], [[rule] if rule else [] for rule in rules]
+    texts = prompts.for_stories(p, pairs, [alone[n] for n in k])
+    sums[i, k], tokens[i] = lm1.score(lm, texts, pairs.story.tolist(), "Scoring under each rule")
+    return sums, tokens
 
 
-def e_step(p: Params, lm: LM1, stories: pd.DataFrame, rules: list[str], method: Method = PAPER) -> np.ndarray:
+def e_step(
+    p: Params,
+    lm: LM1,
+    stories: pd.DataFrame,
+    rules: list[str],
+    method: Method = PAPER,
+    where: np.ndarray | None = None,
+) -> np.ndarray:
     """How well each rule explains each story: log-likelihood per token, or the gain over having no rule."""
-    sums, tokens = rule_scores(p, lm, stories, [*rules, ""] if method.gain else rules)
-    return sums[:, :-1] - sums[:, -1:] if method.gain else sums / tokens[:, None]
+    if not method.gain:
+        sums, tokens = rule_scores(p, lm, stories, rules, where)
+        return sums / tokens[:, None]
+    where = None if where is None else np.c_[where, np.ones(len(where), bool)]
+    sums, _ = rule_scores(p, lm, stories, [*rules, ""], where)
+    return sums[:, :-1] - sums[:, -1:]
+
+
+def idle(last: State, method: Method) -> np.ndarray:
+    """The rules that too few stories follow to be worth keeping. In the paper's algorithm, none."""
+    return last.z.mean(0) < method.reseed
+
+
+def eligible(last: State, method: Method) -> np.ndarray:
+    """(stories, rules): which stories may be a rule's exemplars. In the paper's algorithm, all."""
+    redrawn = idle(last, method)
+    return np.where(redrawn, ~last.z[:, ~redrawn].any(1, keepdims=True), last.z | (not method.relabel))
 
 
 def rewrite_rules(
@@ -111,15 +138,13 @@ def rewrite_rules(
 ) -> tuple[list[str], list[dict]]:
     """Rewrite in order, so that rule k sees the new rules before it and the old ones after it."""
     rules, record = list(last.rules), []
-    for k, old in enumerate(last.rules):
-        idle = last.z.mean(0) < method.reseed
-        eligible = ~last.z[:, ~idle].any(1) | ~idle[k]  # an idle rule is redrawn from stories that have none
-        exemplars = data.train.iloc[np.lexsort((-scores[:, k], ~eligible))[: p.exemplars]]
-        others = rules[:k] + rules[k + 1 :]
+    ranking = np.where(eligible(last, method), -scores, np.inf).argsort(0, kind="stable")
+    for k, (old, redrawn) in enumerate(zip(last.rules, idle(last, method))):
+        exemplars, others = data.train.iloc[ranking[: p.exemplars, k]], rules[:k] + rules[k + 1 :]
         new = lm2.rewrite(p, exemplars, others)
         if not new or new.casefold() in map(str.casefold, rules):
             outcome = "unchanged" if new == old else "kept: the new rule was empty or a repeat"
-        elif method.vet and not idle[k] and not explains_better(p, data, last, others, old, new):
+        elif method.vet and not redrawn and not explains_better(p, data, last, others, old, new):
             outcome = "kept: the new rule explained held-out stories no better"
         else:
             rules[k], outcome = new, "rewritten"

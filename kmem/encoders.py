@@ -1,7 +1,9 @@
 """The small encoder models: toxicity, sentence vectors, entailment and BERTScore."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import chdir
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
 from typing import Any
@@ -29,15 +31,34 @@ def _transformers() -> Any:
     return transformers
 
 
+@dataclass(frozen=True)
+class Encoder:
+    """A model, the transformers class to load it with, and how much of it to run."""
+
+    model: hub.Model
+    kind: str = "AutoModel"
+    layers: int | None = None
+    precision: str = "float32"
+
+
+def like_bertscore(name: str, precision: str) -> Encoder:
+    repository, layers = BERTSCORE[name]
+    return Encoder(hub.locate(repository), layers=layers, precision=precision)
+
+
 @lru_cache(maxsize=2)
-def _load(model: hub.Model, kind: str) -> tuple[Any, Any]:
-    network = getattr(_transformers(), kind).from_pretrained(model.folder, dtype=torch.float32)
-    return network.to(devices.device()), _transformers().AutoTokenizer.from_pretrained(model.folder)
+def _load(encoder: Encoder) -> tuple[Any, Any]:
+    folder, cut = encoder.model.folder, {"num_hidden_layers": encoder.layers} if encoder.layers else {}
+    network = getattr(_transformers(), encoder.kind).from_pretrained(folder, dtype=encoder.precision, **cut)
+    tokenizer = _transformers().AutoTokenizer.from_pretrained(
+        folder, **({"add_prefix_space": True} if cut else {})
+    )
+    return network.to(devices.device()), tokenizer
 
 
-def _each(model: hub.Model, kind: str, texts: Sequence[Any], take: Callable[[Any, Any], Any]) -> list:
+def _each(encoder: Encoder, texts: Sequence[Any], take: Callable[[Any, Any], Any]) -> list:
     """`take(output, mask)` for each text or pair of texts, run in batches of like length."""
-    network, tokenizer = _load(model, kind)
+    network, tokenizer = _load(encoder)
     options = {"truncation": True, "max_length": 512, "split_special_tokens": True}
     lengths = np.array([len(ids) for ids in tokenizer(list(texts), **options)["input_ids"]])
     order, results = np.argsort(-lengths, kind="stable").tolist(), {}
@@ -51,26 +72,24 @@ def _each(model: hub.Model, kind: str, texts: Sequence[Any], take: Callable[[Any
     return [results[n] for n in range(len(order))]
 
 
-def token_vectors(model: hub.Model, texts: Sequence[str]) -> list[torch.Tensor]:
+def token_vectors(encoder: Encoder, texts: Sequence[str]) -> list[torch.Tensor]:
     """For each text, a (tokens, hidden) array that includes the start and end tokens."""
-    return _each(
-        model, "AutoModel", texts, lambda out, mask: [h[m] for h, m in zip(out.last_hidden_state, mask)]
-    )
+    return _each(encoder, texts, lambda out, mask: [h[m] for h, m in zip(out.last_hidden_state, mask)])
 
 
 def sentence_vectors(model: hub.Model, texts: Sequence[str]) -> np.ndarray:
-    means = torch.stack([vectors.mean(0) for vectors in token_vectors(model, texts)])
+    means = torch.stack([vectors.mean(0) for vectors in token_vectors(Encoder(model), texts)])
     return torch.nn.functional.normalize(means).cpu().numpy()
 
 
 @store.stage(version=1)
 def class_scores(model: hub.Model, texts: list[Any], label: str) -> np.ndarray:
     """The probability of the class `label`; if that is empty, of the likeliest of independent classes."""
-    kind = "AutoModelForSequenceClassification"
-    logits = torch.stack(_each(model, kind, texts, lambda out, _: out.logits.cpu()))
+    classifier = Encoder(model, "AutoModelForSequenceClassification")
+    logits = torch.stack(_each(classifier, texts, lambda out, _: out.logits.cpu()))
     if not label:
         return logits.sigmoid().amax(1).numpy()
-    classes = {name.lower(): n for n, name in _load(model, kind)[0].config.id2label.items()}
+    classes = {name.lower(): n for n, name in _load(classifier)[0].config.id2label.items()}
     if label not in classes:
         raise KmemError(f"{model.name} has no class called {label}.")
     return logits.softmax(1)[:, classes[label]].numpy()
@@ -109,7 +128,7 @@ def bertscores(model: hub.Model, name: str, pairs: list[tuple[str, str]]) -> np.
         model.folder, add_prefix_space=True, model_max_length=512, split_special_tokens=True
     )
     references, candidates = map(list, zip(*pairs))
-    with kernels.inference(scorer._model):
+    with kernels.inference(scorer._model), warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.stack(scorer.score(candidates, references, batch_size=24), 1).numpy()
 
 

@@ -63,24 +63,73 @@ def _plain_lora(layer: Any) -> str | None:
     return names[0] if len(names) == 1 and not odd and layer.lora_B[names[0]].bias is None else None
 
 
+class _Lora(torch.autograd.Function):
+    """x W' + scale * dropped A' B', with the small products added in place in both directions."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, A: Tensor, B: Tensor, base: Any, scale: float, dropout: float) -> Tensor:
+        A, B, flat = A.to(x.dtype), B.to(x.dtype), x.flatten(0, -2)
+        dropped, kept = torch.native_dropout(flat, dropout, True) if dropout else (flat, None)
+        low = dropped @ A.T
+        ctx.save_for_backward(flat, kept, low, A, B)
+        ctx.base, ctx.scale, ctx.dropout = base, scale, dropout
+        y = base.forward(x.detach())
+        y.flatten(0, -2).addmm_(low, B.T, alpha=scale)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (x, kept, low, A, B), base, flat = ctx.saved_tensors, ctx.base, grad.flatten(0, -2)
+        low_grad, x_grad = (flat @ B).mul_(ctx.scale / (1 - ctx.dropout)), None
+        if ctx.needs_input_grad[0]:
+            x_grad = base.forward.transposed(flat) if isinstance(base.forward, Packed) else flat @ base.weight
+            x_grad = x_grad.addmm_(low_grad, A) if kept is None else x_grad.addcmul_(low_grad @ A, kept)
+            x_grad = x_grad.unflatten(0, grad.shape[:-1])
+        A_grad, B_grad = low_grad.T @ (x if kept is None else x * kept), (low.T @ flat).mul_(ctx.scale).T
+        return x_grad, A_grad, B_grad, None, None, None
+
+
 def _lora(layer: Any, name: str, pack: bool) -> Forward:
-    """LoRA in the base's precision, added in place. peft casts every activation to float32 and back."""
-    base, scale, dropout = layer.base_layer, layer.scaling[name], layer.lora_dropout[name]
+    """LoRA in the base's precision. peft casts every activation to float32 and back, and keeps the copies."""
+    base, scale = layer.base_layer, layer.scaling[name]
     A, B = layer.lora_A[name].weight, layer.lora_B[name].weight
-    if not torch.is_grad_enabled():
-        if pack and base.weight.dtype == torch.float32:  # in bfloat16, merging would lose small updates
-            return Packed(base.weight.addmm(B.float(), A.float(), alpha=scale), base.bias)
-        A, B = A.to(base.weight.dtype), B.to(base.weight.dtype)
+    if torch.is_grad_enabled():
+        dropout = getattr(layer.lora_dropout[name], "p", 0.0) * layer.training
+        return lambda x: _Lora.apply(x, A, B, base, scale, dropout)
+    if pack and base.weight.dtype == torch.float32:  # in bfloat16, merging would lose small updates
+        return Packed(base.weight.addmm(B.float(), A.float(), alpha=scale), base.bias)
+    A, B = A.to(base.weight.dtype).T, B.to(base.weight.dtype).T
 
     def forward(x: Tensor) -> Tensor:
-        flat = x.flatten(0, -2)
-        low = F.linear(dropout(flat) if layer.training else flat, A.to(x.dtype))
-        return base.forward(flat).addmm_(low, B.to(x.dtype).T, alpha=scale).unflatten(0, x.shape[:-1])
+        y = base.forward(x)
+        y.view(-1, y.shape[-1]).addmm_(x.flatten(0, -2) @ A, B, alpha=scale)
+        return y
 
     return forward
 
 
+class _Normalise(torch.autograd.Function):
+    """RMS normalisation with a frozen weight. On a CPU, PyTorch's own makes a dozen passes in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+        scale = norm.square_().div_(x.shape[-1]).add_(epsilon).rsqrt_().to(x.dtype)
+        unit = x * scale
+        ctx.save_for_backward(unit, scale, weight)
+        return unit * weight
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        unit, scale, weight = ctx.saved_tensors
+        grad = grad * weight
+        along = (grad * unit).sum(-1, keepdim=True)
+        return grad.addcmul_(unit, along, value=-1 / unit.shape[-1]).mul_(scale), None, None
+
+
 def _rms_norm(layer: Any, x: Tensor) -> Tensor:
+    if x.device.type == "cpu" and not (torch.is_grad_enabled() and layer.weight.requires_grad):
+        return _Normalise.apply(x, layer.weight, layer.variance_epsilon)
     return F.rms_norm(x, x.shape[-1:], layer.weight, layer.variance_epsilon)
 
 

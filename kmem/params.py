@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from kmem.errors import KmemError
 
 PACKAGE = Path(__file__).parent
+Roberta = Literal["roberta-large", "roberta-base", "distilroberta-base"]
 
 
 def _param(default: Any, description: str, **limits: Any) -> Any:
@@ -112,15 +113,13 @@ class Params(Hardware):
     nudge: float = _param(
         3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20
     )
-    selector: str = _param("distilbert/distilroberta-base", "The encoder that candidates are compared with.")
+    selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
-    steer_kanji: int = _param(10, "Kanji on which each rule is asked for alone.", ge=1)
-    planted_stories: int = _param(300, "Sample stories for the search for planted styles.", ge=30)
+    steer_kanji: int = _param(8, "Kanji on which each rule is asked for alone.", ge=1)
+    planted_stories: int = _param(200, "Sample stories for the search for planted styles.", ge=30)
 
     # Scoring
-    bertscore: Literal["roberta-large", "roberta-base", "distilroberta-base"] = _param(
-        "roberta-large", "BERTScore's encoder."
-    )
+    bertscore: Roberta = _param("roberta-large", "BERTScore's encoder.")
     rouge_stemmer: bool = _param(False, "Stem words for ROUGE.")
     luar_crud: str = _param("rrivera1849/LUAR-CRUD", "LUAR's CRUD weights, or `none`.")
     luar_mud: str = _param("rrivera1849/LUAR-MUD", "LUAR's MUD weights, or `none`.")
@@ -170,8 +169,8 @@ FILES = {
 
 
 def project() -> Path:
-    """The nearest folder at or above this one with notebooks and profiles in it; else this one."""
-    here = Path.cwd()
+    """The nearest folder with the notebooks in it, from KMEM_PROJECT or this folder up; else this one."""
+    here = Path(os.environ.get("KMEM_PROJECT") or Path.cwd())
     return next((d for d in (here, *here.parents) if (d / "notebooks/01_data.ipynb").exists()), here)
 
 

@@ -1,5 +1,7 @@
 """Does EM find rules? The sample's styles were planted, so hide half of them and see what comes back."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -14,7 +16,9 @@ def setting(p: Params) -> tuple[Params, corpus.Data, pd.DataFrame]:
     p = p.model_copy(update=fixed | scale)
     truth = pd.read_csv(corpus.SAMPLE, usecols=["styles"]).styles.str.get_dummies(";").astype(bool)
     rule = {entry["id"]: text for text, entry in catalogue.entries().items()}
-    return p, corpus.load(p), truth.rename(columns=rule)
+    data = corpus.load(p)
+    few = data.validation.sample(frac=1, random_state=0).head(p.planted_stories // 3).sort_index()
+    return p, replace(data, validation=few), truth.rename(columns=rule)
 
 
 def _auc(truth: np.ndarray, scores: np.ndarray, learner: np.ndarray, w: np.ndarray) -> np.ndarray:

@@ -66,7 +66,7 @@ def check(p: Params) -> None:
     if p.corpus not in ("koohii", "sample"):
         corpus.select(p)
 
-    local = [p.checker, p.selector, ENCODER, encoders.BERTSCORE[p.bertscore][0]]
+    local = [p.checker, ENCODER, *(encoders.BERTSCORE[name][0] for name in (p.bertscore, p.selector))]
     for name in local + [p.moderation] * (p.moderation != "none" and not p.moderation_url):
         hub.config(name)
     for name, training in [(p.lm1, True)] + [(p.judge, False)] * (p.judge != "none" and not p.judge_url):

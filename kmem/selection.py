@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from kmem import encoders, hub, keywords, lm1, lm2, progress, prompts, store
+from kmem import devices, encoders, keywords, lm1, lm2, progress, prompts, store
 from kmem.lm1 import LM1, Ask
 from kmem.params import Params
 
@@ -21,7 +21,7 @@ Group = tuple[tuple[str, ...], tuple[str, ...]]  # candidates, and training stor
 
 def _f1(vectors: list[torch.Tensor]) -> torch.Tensor:
     """BERTScore's unscaled F1 between every two texts."""
-    x = torch.nn.functional.normalize(torch.cat(vectors))
+    x = torch.nn.functional.normalize(torch.cat(vectors).float())
     sizes = [len(v) for v in vectors]
     nearest = torch.stack([part.amax(1) for part in (x @ x.T).split(sizes, 1)], 1)
     precision = torch.stack([part[1:-1].mean(0) for part in nearest.split(sizes)]).nan_to_num()
@@ -29,7 +29,7 @@ def _f1(vectors: list[torch.Tensor]) -> torch.Tensor:
 
 
 @store.stage(version=1)
-def agreements(model: hub.Model, groups: list[Group]) -> list[list[float]]:
+def agreements(model: encoders.Encoder, groups: list[Group]) -> list[list[float]]:
     texts = sorted({text for group in groups for side in group for text in side})
     with progress.muted():
         vectors = dict(zip(texts, encoders.token_vectors(model, texts)))
@@ -42,7 +42,7 @@ def agreements(model: hub.Model, groups: list[Group]) -> list[list[float]]:
 
 
 def agreement(p: Params, groups: Sequence[Group]) -> list[list[float]]:
-    model = hub.locate(p.selector)
+    model = encoders.like_bertscore(p.selector, devices.precision(p.precision))
     return store.in_parts(
         lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1]
     )
@@ -58,7 +58,7 @@ def ranked(
 ) -> pd.DataFrame:
     """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
 
-    A copy of a training story is never a candidate.
+    A copy of a training story is dropped, and so is one that did not pass where another did.
     """
     wanted = [(meaning, *names) for meaning, names in zip(stories.meaning, stories.keywords)]
     asks = [
@@ -76,6 +76,7 @@ def ranked(
     )
     table["missing"] = [len(keywords.missing(s, wanted[row])) for s, row in zip(table.story, table.row)]
     table["passed"] = table.ended & (table.missing == 0)
+    table = table[table.passed | ~table.groupby("row").passed.transform("any")]
 
     others = peers(library, stories)
     groups = [(tuple(own), others[row]) for row, own in table.groupby("row").story]

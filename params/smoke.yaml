@@ -12,5 +12,6 @@ candidate_tokens: 32
 steer_kanji: 2
 planted_stories: 30
 bertscore: distilroberta-base
+selector: distilroberta-base
 checker: cross-encoder/nli-deberta-v3-xsmall
 resamples: 200

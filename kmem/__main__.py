@@ -1,0 +1,3 @@
+from kmem.cli import main
+
+main()

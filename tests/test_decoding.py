@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import tiny
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kmem import decoding
+from kmem.decoding import Request, generate
+
+STOP = list(range(2, 12))  # many, so that rows finish at different times
+prompts = st.lists(st.lists(st.integers(12, 15), min_size=1, max_size=9), min_size=1, max_size=9)
+
+
+def written(model, requests, limit=14):
+    generate(model, requests, STOP, limit)
+    return [r.tokens for r in requests]
+
+
+@pytest.mark.parametrize("family", [*tiny.FAST, "sliding window", "alibi"])
+@settings(max_examples=4)
+@given(prompts=prompts, rows=st.sampled_from([1, 3, 256]), adapter=st.sampled_from([None, "lora"]))
+def test_greedy_text_equals_generate(family, prompts, rows, adapter):
+    model = tiny.model(family, adapter)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(decoding.MOST_ROWS, model.device.type, rows)
+        ours = written(model, [Request(prompt) for prompt in prompts])
+    for prompt, tokens in zip(prompts, ours):
+        ids = torch.tensor([prompt], device=model.device)
+        theirs = model.generate(input_ids=ids, do_sample=False, max_new_tokens=14, eos_token_id=STOP)
+        assert tokens == theirs[0, len(prompt) :].tolist()
+
+
+def test_samples_follow_the_models_distribution():
+    model = tiny.model("llama")
+    drawn = np.ravel(written(model, [Request([1, 20], seed, 0.7) for seed in range(3000)], limit=1))
+    logits = model(torch.tensor([[1, 20]], device=model.device)).logits[0, -1].detach().cpu() / 0.7
+    logits[logits < logits.topk(decoding.TOP_K).values[-1]] = -torch.inf
+    assert (
+        np.abs(np.bincount(drawn, minlength=tiny.VOCABULARY) / 3000 - logits.softmax(0).numpy()).max() < 0.025
+    )
+
+
+def test_a_sample_does_not_depend_on_its_neighbours():
+    model = tiny.model("llama")
+    together = written(model, [Request([1, 20 + n % 3], n) for n in range(12)])
+    assert together == [written(model, [Request([1, 20 + n % 3], n)])[0] for n in range(12)]
+    assert len({*map(tuple, together)}) > 6
+
+
+def test_a_bias_is_applied():
+    assert written(tiny.model("llama"), [Request([1], bias=lambda t: {50 + len(t): 99.0})], 3) == [
+        [50, 51, 52]
+    ]
+
+
+def test_the_grouped_top_k_is_exact():
+    logits = torch.randn(5, 49152, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(decoding._top(logits, 40)[1], logits.topk(40).indices)
