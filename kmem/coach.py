@@ -98,18 +98,11 @@ class Coach:
             self.teacher.suggest(about, rules, seed=self.seed).to_dict("records"),
             self.seed + 1,
         )
-        self.offers.children = [
-            w.HBox(
-                [
-                    _button("Use", partial(self.use, offer)),
-                    _html(
-                        f"{inert(offer['story'])} <small>Model-written. {inert(' '.join(offer['rules']))}</small>"
-                    ),
-                ]
-            )
-            for offer in offers
-        ]
-        self.status.value = ""
+        self.offers.children, self.status.value = [self._offer(offer) for offer in offers], ""
+
+    def _offer(self, offer: dict[str, Any]) -> w.HBox:
+        shown = f"{inert(offer['story'])} <small>Model-written. {inert(' '.join(offer['rules']))}</small>"
+        return w.HBox([_button("Use", partial(self.use, offer)), _html(shown)])
 
     def use(self, offer: dict[str, Any]) -> None:
         self.origin, self.draft.value = offer | {"source": "generated"}, offer["story"]

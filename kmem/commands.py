@@ -67,9 +67,8 @@ def deck(args: Namespace) -> None:
         figures.leanings(teacher.style.table).savefig(scratch, dpi=130)
     print(teacher.style.summary)
     for k, row in enumerate(teacher.style.table.itertuples()):
-        print(
-            f"{k + 1:3}. {row.rule}  You {row.you:.0%} ({row.low:.0%} to {row.high:.0%}), others {row.population:.0%}"
-        )
+        chances = f"You {row.you:.0%} ({row.low:.0%} to {row.high:.0%}), others {row.population:.0%}"
+        print(f"{k + 1:3}. {row.rule}  {chances}")
         if row.your_example:
             print(f"     {row.your_example}")
     kinds = ", ".join(f"{count:,} {source}" for source, count in cards.source.value_counts().items())

@@ -155,14 +155,14 @@ def rewrite_rules(
 
 
 def explains_better(p: Params, data: Data, last: State, others: list[str], old: str, new: str) -> bool:
-    """Whether validation stories are likelier under an even mixture of the rules with `new` in place of `old`."""
+    """Whether validation stories are likelier, under an even mixture of rules, with `new` for `old`."""
     sums = [rule_scores(p, last.lm, data.validation, [rule])[0] for rule in (*others, old, new)]
     with_old, with_new = (logsumexp(np.hstack([*sums[:-2], one]), 1).sum() for one in sums[-2:])
     return bool(with_new > with_old)
 
 
 def thinned(z: np.ndarray, share: float, seed: list[int]) -> np.ndarray:
-    """In a share of the rows keep one rule or, in half of those, none: the E-step and the test ask for that."""
+    """Cut a share of the rows to one rule or, in half of those, to none."""
     rng = np.random.default_rng(seed)
     draw, one = rng.random((len(z), 1)), top(z * rng.random(z.shape), 1) & z
     return np.where(draw < share / 2, False, np.where(draw < share, one, z))

@@ -1,4 +1,4 @@
-"""Every costly stage of a run, without the notebooks. `python -m kmem.experiment` is what Accelerate launches."""
+"""Every costly stage of a run, without the notebooks. This is the program that parallel processes run."""
 
 import json
 import sys

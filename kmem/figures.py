@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 from matplotlib.ticker import MaxNLocator
 
 from kmem import glyphs
@@ -18,9 +19,16 @@ from kmem.traits import Traits
 BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#8a8a8a"
 
 sns.set_theme("notebook", "ticks", "colorblind", rc={"axes.spines.top": False, "axes.spines.right": False})
-mpl.rcParams.update(
-    {"font.family": ["DejaVu Sans", "IPAexGothic"], "text.parse_math": False, "pdf.fonttype": 42}
-)
+# The bundled font has the kanji. For simplified hanzi and hangul, the system's own fonts are tried too.
+_OTHER_SCRIPTS = {
+    "Noto Sans CJK JP",
+    "Noto Sans CJK SC",
+    "PingFang SC",
+    "Microsoft YaHei",
+    "Arial Unicode MS",
+}
+_FONTS = ["DejaVu Sans", "IPAexGothic", *sorted(_OTHER_SCRIPTS.intersection(get_font_names()))]
+mpl.rcParams.update({"font.family": _FONTS, "text.parse_math": False, "pdf.fonttype": 42})
 
 
 def _new(width: float, height: float) -> Figure:
@@ -35,8 +43,8 @@ def kanji(character: str, meaning: str, keywords: Sequence[str]) -> Figure:
     """Figure 1."""
     figure = _new(5, 4)
     ax = figure.subplots()
-    glyphs.draw(character, ax)
-    ax.set_title(f"{character} means “{meaning}”: {' + '.join(keywords)}", wrap=True)
+    glyphs.draw(character, ax, keywords)
+    ax.set_title(f"{character} means “{meaning}”", wrap=True)
     return figure
 
 

@@ -44,7 +44,7 @@ def load(lm: LM1) -> Loaded:
     if not _loaded or _loaded[0].base != (lm.model, lm.precision):
         unload()
         folder = hub.folder(lm.model)
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, lm.precision))
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=lm.precision, use_kernels=False)
         tokens = Tokens(AutoTokenizer.from_pretrained(folder))
         _loaded.append(Loaded((lm.model, lm.precision), "", model.to(devices.device()), tokens))
     held = _loaded[0]

@@ -71,7 +71,7 @@ class _Lora(torch.autograd.Function):
         A, B, flat = A.to(x.dtype), B.to(x.dtype), x.flatten(0, -2)
         dropped, kept = torch.native_dropout(flat, dropout, True) if dropout else (flat, None)
         low = dropped @ A.T
-        ctx.save_for_backward(flat, kept, low, A, B)
+        ctx.save_for_backward(dropped, kept, low, A, B)
         ctx.base, ctx.scale, ctx.dropout = base, scale, dropout
         y = base.forward(x.detach())
         y.flatten(0, -2).addmm_(low, B.T, alpha=scale)
@@ -79,13 +79,17 @@ class _Lora(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (x, kept, low, A, B), base, flat = ctx.saved_tensors, ctx.base, grad.flatten(0, -2)
-        low_grad, x_grad = (flat @ B).mul_(ctx.scale / (1 - ctx.dropout)), None
+        (dropped, kept, low, A, B), linear, flat = ctx.saved_tensors, ctx.base.forward, grad.flatten(0, -2)
+        low_grad, x_grad = (flat @ B).mul_(ctx.scale), None
         if ctx.needs_input_grad[0]:
-            x_grad = base.forward.transposed(flat) if isinstance(base.forward, Packed) else flat @ base.weight
-            x_grad = x_grad.addmm_(low_grad, A) if kept is None else x_grad.addcmul_(low_grad @ A, kept)
+            if kept is None:
+                x_grad = linear.transposed(flat) if isinstance(linear, Packed) else flat @ ctx.base.weight
+                x_grad.addmm_(low_grad, A)
+            else:
+                x_grad = torch.ops.aten.native_dropout_backward(low_grad @ A, kept, 1 / (1 - ctx.dropout))
+                x_grad.addmm_(flat, ctx.base.weight)
             x_grad = x_grad.unflatten(0, grad.shape[:-1])
-        A_grad, B_grad = low_grad.T @ (x if kept is None else x * kept), (low.T @ flat).mul_(ctx.scale).T
+        A_grad, B_grad = low_grad.T @ dropped, (flat.T @ low).mul_(ctx.scale)
         return x_grad, A_grad, B_grad, None, None, None
 
 
@@ -152,26 +156,30 @@ def tuned(model: Any) -> Iterator[None]:
         and str(model.dtype) in ("torch.float32", f"torch.{devices.cpu_precision()}")
         and sum(p.nbytes for p in model.parameters()) < PACKED_BYTES
     )
-    free = [
-        layer for layer in model.modules() if "forward" not in vars(layer)
-    ]  # hooked layers are left alone
-    lent = {layer: forward for layer in free if (forward := _replacement(layer, pack))}
+    before = {layer: vars(layer).get("forward") for layer in model.modules()}
+    usual = [m for m, own in before.items() if not own or getattr(own, "__func__", None) is type(m).forward]
+    lent = {
+        layer: forward for layer in usual if (forward := _replacement(layer, pack))
+    }  # hooks are left alone
     try:
         for layer, forward in lent.items():
-            layer.forward = forward
+            vars(layer)["forward"] = forward
         yield
     finally:
         for layer in lent:
             vars(layer).pop("forward", None)
+            vars(layer).update({"forward": before[layer]} if before[layer] else {})
 
 
 @contextmanager
 def inference(model: Any) -> Iterator[None]:
     """`tuned`, with no dropout and no gradients. Each layer's mode is put back afterwards."""
-    modes = {layer: layer.training for layer in model.modules()}
+    learning = [layer for layer in model.modules() if layer.training]
     try:
-        with torch.no_grad(), tuned(model.eval()):
+        for layer in learning:
+            layer.training = False
+        with torch.no_grad(), tuned(model):
             yield
     finally:
-        for layer, training in modes.items():
-            layer.training = training
+        for layer in learning:
+            layer.training = True

@@ -53,7 +53,7 @@ def compliance(p: Params, data: Data, systems: Systems) -> pd.DataFrame:
 
 
 def steering(p: Params, data: Data) -> pd.DataFrame:
-    """How often each rule is followed when it alone is asked for, and when none is. Intervals resample kanji."""
+    """How often each rule is followed when asked for alone, and when none is. Intervals resample kanji."""
     kanji = data.held_out.drop_duplicates("kanji").sample(frac=1, random_state=p.seed).head(p.steer_kanji)
     paper, plus = (em.best(em.run(p, data, method)) for method in (em.PAPER, em.plus(p)))
     rows = []

@@ -169,9 +169,9 @@ FILES = {
 
 
 def project() -> Path:
-    """The nearest folder with the notebooks in it, from KMEM_PROJECT or this folder up; else this one."""
+    """The nearest folder with the profiles in it, from KMEM_PROJECT or this folder up; else this one."""
     here = Path(os.environ.get("KMEM_PROJECT") or Path.cwd())
-    return next((d for d in (here, *here.parents) if (d / "notebooks/01_data.ipynb").exists()), here)
+    return next((d for d in (here, *here.parents) if (d / "params/quick.yaml").exists()), here)
 
 
 def bundled(folder: str) -> Path:

@@ -76,13 +76,11 @@ def check(p: Params) -> None:
             )
 
     if servers := _endpoints(p):
-        calls, tokens = expected_use(p)
-        print(
-            f"With nothing cached, expect up to {calls:,} calls and {tokens:,} tokens at {'; '.join(map(str, servers))}."
-        )
+        (calls, tokens), where = expected_use(p), "; ".join(map(str, servers))
+        print(f"With nothing cached, expect up to {calls:,} calls and {tokens:,} tokens at {where}.")
         if calls > p.max_calls or tokens > p.max_tokens:
             raise KmemError(
-                f"That passes max_calls ({p.max_calls:,}) or max_tokens ({p.max_tokens:,}). Raise it to go on."
+                f"That passes max_calls ({p.max_calls:,}) or max_tokens ({p.max_tokens:,}). Raise it."
             )
         for server in servers:
             answered(server)

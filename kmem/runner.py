@@ -117,10 +117,8 @@ def run(profiles: list[str], overrides: dict[str, Any]) -> None:
         for notebook in sorted(bundled("notebooks").glob("[0-9]*.ipynb")):
             print(f"\n== {notebook.stem}", flush=True)
             _execute(notebook, folder, p.model_dump(mode="json"))
-    summary = json.loads((folder / "run.json").read_bytes())
-    print(
-        f"\nFinished in {time.monotonic() - began:.0f} s. Its stages took {summary['seconds']:.0f} s when computed."
-    )
+    summary, seconds = json.loads((folder / "run.json").read_bytes()), time.monotonic() - began
+    print(f"\nFinished in {seconds:.0f} s. Its stages took {summary['seconds']:.0f} s when computed.")
     if p.corpus == "sample":
         print("These results are from the model-written sample, not from real learners.")
     for name, reason in summary["not_run"].items():

@@ -11,6 +11,8 @@ import json
 import platform
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -51,12 +53,18 @@ class Run:
     fingerprint: str
     items: dict[str, dict[str, str]] = field(default_factory=dict)  # by title, so a cell can be run again
     files: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)
-    written: set[str] = field(default_factory=set)
+
+    @contextmanager
+    def _holding_folder(self) -> Iterator[None]:
+        with FileLock(self.folder / ".parts/lock"):
+            if (self.folder / ".parts/fingerprint").read_text() != self.fingerprint:
+                raise KmemError(f"Another run has taken over {self.folder}. Run this notebook again.")
+            yield
 
     def _write(self, name: str, content: str | bytes) -> None:
-        self.written.add(name)
-        store.write(self.folder / ".parts" / f"{self.notebook}.files", "\n".join(sorted(self.written)))
-        store.write(self.folder / name, content)
+        with self._holding_folder():
+            store.write(self.folder / ".parts/written" / name, "")  # so that `claim` knows it for kmem's
+            store.write(self.folder / name, content)
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
         if self.p.corpus != "sample":
@@ -109,9 +117,7 @@ class Run:
 
         record = {"items": list(self.items.values()), "facts": facts, "stages": store.used}
         record |= {"models": hub.located, "served": sorted(endpoint.served), "python": sys.executable}
-        with FileLock(self.folder / ".parts/lock"):
-            if (self.folder / ".parts/fingerprint").read_text() != self.fingerprint:
-                raise KmemError(f"Another run has taken over {self.folder}. Run this notebook again.")
+        with self._holding_folder():
             store.write(self.folder / ".parts" / f"{self.notebook}.json", json.dumps(record))
             records = {
                 path.stem: json.loads(path.read_bytes())
@@ -149,20 +155,24 @@ def claim(folder: Path, fingerprint: str) -> None:
     parts.mkdir(parents=True, exist_ok=True)
     with FileLock(parts / "lock"):
         if (parts / "fingerprint").exists() and (parts / "fingerprint").read_text() != fingerprint:
-            listed = [
-                folder / name for path in parts.glob("*.files") for name in path.read_text().splitlines()
-            ]
-            for path in (folder / "report.html", folder / "run.json", *listed, *sorted(parts.glob("0*"))):
+            marks = list(parts.glob("written/*/*"))
+            outputs = [folder / mark.relative_to(parts / "written") for mark in marks]
+            for path in (
+                folder / "report.html",
+                folder / "run.json",
+                *parts.glob("0*.json"),
+                *outputs,
+                *marks,
+            ):
                 path.unlink(missing_ok=True)
         store.write(parts / "fingerprint", fingerprint)
 
 
 def _given(namespace: dict[str, Any]) -> dict[str, Any]:
     """The notebook's parameters. On a fresh kernel every plain value is one, so a misspelt name is caught."""
-    global _started
     hidden = getattr(get_ipython(), "user_ns_hidden", {})
     plain = str | int | float | list | tuple | dict | None
-    given = {
+    return {
         name: value
         for name, value in namespace.items()
         if name in Params.model_fields
@@ -173,13 +183,12 @@ def _given(namespace: dict[str, Any]) -> dict[str, Any]:
             and not re.match("_|PAPERMILL", name)
         )
     }
-    _started = True
-    return given
 
 
 def start(notebook: str, namespace: dict[str, Any]) -> Run:
     """Begin a notebook: check its parameters and all that they need, and open the run's folder."""
-    p = setup.parameters(_given(namespace))
+    global _started
+    p, _started = setup.parameters(_given(namespace)), True
     setup.use(p)
     from kmem import preflight
 

@@ -26,9 +26,11 @@ class _LogProbability(torch.autograd.Function):
         values, slopes = [], []
         for h, target in zip(hidden.detach().split(step), targets.split(step)):
             row = head.weight[target]
-            # A bfloat16 logit near 20 is rounded to the nearest 1/8, so the one that matters is redone.
-            exact = (h.float() * row.float()).sum(1) + (0 if head.bias is None else head.bias[target])
-            logits = head(h).float().scatter_(1, target[:, None], exact[:, None])
+            if h.is_cuda and head.bias is None and h.dtype != torch.float32:
+                logits = torch.mm(h, head.weight.T, out_dtype=torch.float32)
+            else:  # a bfloat16 logit near 20 is rounded to the nearest 1/8, so the one that matters is redone
+                exact = (h.float() * row.float()).sum(1) + (0 if head.bias is None else head.bias[target])
+                logits = head(h).float().scatter_(1, target[:, None], exact[:, None])
             log_p = torch.log_softmax(logits, 1, out=logits)
             values.append(log_p.gather(1, target[:, None])[:, 0])
             if learning:

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kmem import koohii, store
-from kmem.params import FILES, PACKAGE, Hardware, Params, project, resolve
+from kmem import hub, koohii, store
+from kmem.errors import KmemError
+from kmem.params import FILES, PACKAGE, Hardware, Params, bundled, project, resolve
 
 # These change no table, so they neither rename a run's folder nor outdate what is in it.
 ASIDE = set(Hardware.model_fields) - {"precision"} | {"my_stories", "kept"}
@@ -18,6 +19,7 @@ def use(p: Params) -> None:
 
     store.root = cache(p)
     devices.wanted = p.device
+    os.environ["USE_HUB_KERNELS"] = "NO"  # on a GPU, transformers would download unpinned code and run it
 
 
 def cache(p: Params) -> Path:
@@ -47,7 +49,10 @@ def parameters(overrides: dict[str, Any]) -> Params:
 def folder(p: Params) -> Path:
     """`runs/<profile>`, followed by whatever differs from that profile."""
     if p.run_dir:
-        return Path(p.run_dir).expanduser().absolute()
+        chosen = Path(p.run_dir).expanduser().resolve()
+        if chosen == bundled("notebooks").parent.resolve():
+            raise KmemError("run_dir is the project's own folder, whose notebooks would be overwritten.")
+        return chosen
     usual = resolve({"profile": p.profile}).model_dump()
     usual["corpus"] = usual["corpus"] or "koohii"
     changed = {name: value for name, value in p if name not in ASIDE and value != usual[name]}
@@ -67,4 +72,6 @@ def fingerprint(p: Params) -> str:
     named = [Path(getattr(p, name)) for name in FILES.keys() - ASIDE if getattr(p, name) not in FILES[name]]
     files = [f for path in (PACKAGE, *sorted(named)) for f in (path, *sorted(path.rglob("*"))) if f.is_file()]
     sums = [store.checksum(f) for f in files if f.suffix != ".pyc" and not f.name.startswith(".")]
-    return store.digest(p.model_dump(exclude=ASIDE), sums)
+    models = [p.lm1, p.judge, p.moderation, p.checker, p.luar_crud, p.luar_mud]
+    local = [hub.locate(name) for name in models if Path(name).expanduser().is_dir()]
+    return store.digest(p.model_dump(exclude=ASIDE), sums, local)

@@ -1,4 +1,4 @@
-"""One pass of LoRA fine-tuning, on the same prefix tree that scores: no padding, and logits only for stories."""
+"""One pass of LoRA fine-tuning, on the prefix tree that scores: no padding, and logits only for stories."""
 
 import time
 from collections.abc import Sequence

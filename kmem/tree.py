@@ -14,10 +14,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 # Families with plain causal attention, whose logits are the output layer's and nothing more.
 FAMILIES = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "gemma", "olmo2", "phi", "gpt2", "gpt_neox"}
+
+# cuDNN compiles a kernel for each new shape, which only large trees repay.
+NO_COMPILING = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 # attend(layer number, queries, keys, values, scale) -> outputs, all shaped (tokens, heads, head size)
 Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
@@ -79,12 +83,18 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float | None
     Query heads that share a key head are stacked, so that keys are never repeated. `mask` is additive.
     """
     blocks, queries, heads, size = q.shape
+    if q.is_cuda and blocks * queries > 8192 and q.dtype != torch.float32:  # cuDNN needs no stacking
+        out = F.scaled_dot_product_attention(
+            q.transpose(1, 2), k, v, mask[:, :, :queries], scale=scale, enable_gqa=True
+        )
+        return out.transpose(1, 2).flatten(0, 1)
     q = q.unflatten(2, (k.shape[1], -1)).permute(0, 2, 3, 1, 4).flatten(2, 3)
     if q.device.type == "cpu" and q.dtype == torch.bfloat16:  # the fused kernel would compute in float32
         scores = (q * (scale or size**-0.5)) @ k.transpose(2, 3)
         out = scores.add_(mask).softmax(-1) @ v
     else:
-        out = F.scaled_dot_product_attention(q, k, v, mask, scale=scale)
+        with sdpa_kernel(NO_COMPILING):
+            out = F.scaled_dot_product_attention(q, k, v, mask, scale=scale)
     return out.unflatten(2, (-1, queries)).permute(0, 3, 1, 2, 4).reshape(blocks * queries, heads, size)
 
 
@@ -96,7 +106,8 @@ class Tree:
     def run(self, model: Any, sequences: Sequence[np.ndarray], keep: list | None = None) -> Tensor:
         """Every node's last hidden state. Each layer's keys and values are appended to `keep`."""
         depth, nodes = max(map(len, self.paths)), 1 + max(path[-1] for path in self.paths)
-        block = max(32 if model.device.type == "cpu" else 64, depth // 128 * 32)
+        unit = 16 if model.device.type == "cpu" else 32
+        block = max(2 * unit, depth // 128 * 32)
         size = -(-nodes // block) * block
         tokens, positions = np.zeros(size, np.int64), np.zeros(size, np.int64)
         last = np.arange(size)  # each node's last descendant: j is an ancestor of i if j <= i <= last[j]
@@ -106,7 +117,7 @@ class Tree:
 
         queries = np.arange(size).reshape(-1, block)
         above = [np.flatnonzero(last[:first] >= first) for first in queries[:, 0]]
-        keys = np.full((len(queries), block + -(-max(map(len, above)) // 16) * 16), -1)
+        keys = np.full((len(queries), block + -(-max(map(len, above)) // unit) * unit), -1)
         keys[:, :block] = queries
         for row, ancestors in zip(keys, above):
             row[block : block + len(ancestors)] = ancestors

@@ -1,7 +1,8 @@
 import pytest
+import standins
 from hypothesis import HealthCheck, settings
 
-from kmem import store
+from kmem import hub, params, store
 
 settings.register_profile(
     "kmem", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,3 +18,18 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(store, "computed", [])
     monkeypatch.setenv("KMEM_CACHE_DIR", str(store.root))
     return store.root
+
+
+@pytest.fixture(scope="session")
+def tiny_hub(tmp_path_factory):
+    """Environment variables under which every model is tiny and random, and the Hub is out of reach."""
+    return standins.make_hub(tmp_path_factory.mktemp("hub"))
+
+
+@pytest.fixture
+def small(tiny_hub, monkeypatch):
+    """The smoke profile's parameters, on the tiny models, in this process."""
+    monkeypatch.setattr(hub, "_snapshot", lambda name, _: standins.in_hub(tiny_hub, name))
+    return params.resolve(
+        {"profile": "smoke", "learning_rate": 0.01, "luar_crud": "none", "luar_mud": "none"}
+    )

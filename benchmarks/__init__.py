@@ -1,0 +1,1 @@
+"""kmem beside the usual tools. See docs/speed.md."""

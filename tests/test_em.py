@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+
+from kmem import corpus, em, jobs, lm1, lm2, personal, prompts, selection, store, systems
+from kmem.catalogue import Catalogue, entries, logits
+
+
+def test_no_held_out_story_reaches_training_rules_or_exemplars(small, monkeypatch):
+    data, seen = corpus.load(small), []
+
+    def spy(owner, name, texts):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: seen.extend(texts(*args)) or real(*args))
+
+    spy(jobs, "tune", lambda lm, pairs, *_: [text for pair in pairs for text in pair])
+    spy(jobs, "write", lambda lm, asks, _: [ask.prompt for ask in asks if "Earlier" not in ask.prompt])
+    for task in ("propose", "rewrite"):
+        spy(Catalogue, task, lambda self, stories, _: stories.story)
+    spy(selection, "agreement", lambda p, groups: [story for _, peers in groups for story in peers])
+    for rows in (systems.paper, systems.ablations, systems.controls):
+        rows(small, data)
+
+    everything, whole = "\n".join(seen), corpus.read(small)
+    held_out = whole[whole.learner.isin([*data.validation.learner, *data.test.learner])].story
+    assert all(story in everything for story in data.train.story)
+    assert len(held_out) and not any(story in everything for story in held_out)
+
+
+def test_rules_for_a_story_do_not_depend_on_it(small):
+    data = corpus.load(small)
+    state, later = em.best(em.run(small, data, em.plus(small))), personal.later_stories(data)
+    assert (
+        len(later)
+        and (later.date.to_numpy() >= data.history.groupby("learner").date.max()[later.learner]).all()
+    )
+    chances = [
+        personal.chances(small, state, data.history, s, 10) for s in (later, later.drop(columns="story"))
+    ]
+    assert np.array_equal(*chances)
+    assert np.allclose(
+        personal.chances(small, state, data.history, later, 0), state.traits.cold_start(later.kanji)
+    )
+
+
+def test_the_e_step_is_equation_2(small):
+    p, stories, rules = (
+        small.model_copy(update={"precision": "float32"}),
+        corpus.load(small).train[:3],
+        ["One.", "Two."],
+    )
+    scores, held = em.e_step(p, lm1.base(p), stories, rules), jobs.load(lm1.base(p))
+    for i, k in np.ndindex(3, 2):
+        [pair] = held.tokens.pairs(
+            prompts.for_stories(p, stories[i : i + 1], [[rules[k]]]), [stories.story.iloc[i]]
+        )
+        assert scores[i, k] == pytest.approx(
+            tiny.plain_score(held.model, *pair).item() / len(pair[1]), abs=1e-4
+        )
+
+
+def test_rules_are_rewritten_in_order_and_bad_ones_keep_the_old_text(small, monkeypatch):
+    data, answers, asked = corpus.load(small), iter(["new a", "", "NEW A", "new d"]), []
+    last = replace(em.initialise(small, data), rules=list("abcd"))
+    monkeypatch.setattr(
+        lm2, "rewrite", lambda p, stories, others: asked.append((stories, others)) or next(answers)
+    )
+    scores = np.random.default_rng(0).random((len(data.train), 4))
+    rules, record = em.rewrite_rules(small, data, last, scores)
+    assert rules == ["new a", "b", "c", "new d"] and [r["outcome"][:4] for r in record] == [
+        "rewr",
+        "kept",
+        "kept",
+        "rewr",
+    ]
+    assert [others for _, others in asked][:2] == [["b", "c", "d"], ["new a", "c", "d"]]
+    assert list(asked[2][0].index) == list(pd.Series(scores[:, 2], data.train.index).nlargest(8).index)
+
+
+def test_early_stopping_keeps_the_best_iteration(small, monkeypatch):
+    losses = iter([5.0, 4.0, 3.0, 3.5, 1.0])
+    monkeypatch.setattr(lm1, "loss", lambda *_: next(losses))
+    passes = em.run(small.model_copy(update={"iterations": 9}), corpus.load(small))
+    assert len(passes) == 4 and em.best(passes) is passes[2] and (passes[2].z.sum(1) == 3).all()
+
+
+def test_an_adapter_does_not_depend_on_what_ran_before(small, monkeypatch, tmp_path):
+    data = corpus.load(small)
+    alone = systems.sft(small, data).adapter
+    monkeypatch.setattr(store, "root", tmp_path / "other")
+    em.run(small, data)
+    assert systems.sft(small, data).adapter == alone  # files are named by their contents
+
+
+def test_selection_never_returns_a_training_story(small, monkeypatch):
+    data = corpus.load(small)
+    row, copy = data.train[:1], data.train.story.iloc[0]
+    named = f"{row.meaning.iloc[0]} {' '.join(row.keywords.iloc[0])}"
+    for drawn, expected in [
+        ([copy.upper(), "Nothing."], ["Nothing.", False]),
+        (["No.", named], [named, True]),
+        ([copy] * 2, ["", False]),
+    ]:
+        monkeypatch.setattr(lm1, "draw", lambda *_, drawn=drawn: [(text, True) for text in drawn])
+        assert selection.best(small, lm1.base(small), row, [[]], data.library).iloc[0].tolist() == expected
+
+
+def test_the_real_classifier_finds_the_planted_styles():
+    from sklearn.metrics import roc_auc_score
+
+    sample = pd.read_csv(corpus.SAMPLE)
+    truth, rule = sample.styles.str.get_dummies(";"), {entry["id"]: text for text, entry in entries().items()}
+    assert roc_auc_score(truth, logits(sample.story.tolist(), [rule[style] for style in truth])) > 0.85
+    assert len(sample) >= 800 and sample.learner.nunique() >= 60 and sample.kanji.nunique() >= 120
+    assert len(entries()) >= 40 and not set(sample.story) & {
+        s for e in entries().values() for s in e["examples"]
+    }

@@ -1,0 +1,74 @@
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import whole
+import yaml
+from servers import mock_server
+
+# Run as a script in each process, this is kmem.experiment with a smaller job and a note of who writes.
+PROGRAM = """
+import json, os, sys
+from kmem import corpus, em, experiment, lm1, prompts, store
+
+def job(p):
+    data = corpus.load(p)
+    first = em.initialise(p, data)
+    asks = [lm1.Ask(text, n) for n, text in enumerate(prompts.for_stories(p, data.test))]
+    scores = em.e_step(p, lm1.base(p), data.train, first.rules).tolist()
+    result = {"scores": scores, "loss": first.loss, "texts": lm1.draw(first.lm, asks, 8, "")}
+    store.write(store.root / "result.json", json.dumps(result))
+
+write = store.write
+store.write = lambda *a: print("written by", os.environ.get("RANK", "0"), flush=True) or write(*a)
+experiment.compute = job
+experiment.main()
+"""
+LAUNCH = "import sys; from kmem import params, runner; p = params.Params.model_validate_json(sys.argv[1])\n"
+LAUNCH += "runner.launch(p, 'program.py', sys.argv[1])"
+
+
+def start(folder, p, env):
+    folder.mkdir(exist_ok=True)
+    (folder / "program.py").write_text(PROGRAM)
+    several = p.processes > 1 or p.accelerate_config
+    command = [sys.executable, *(["-c", LAUNCH] if several else ["program.py"]), p.model_dump_json()]
+    return subprocess.Popen(
+        command, cwd=folder, env=whole.environment(folder, env), stdout=subprocess.PIPE, text=True
+    )
+
+
+@pytest.mark.parametrize("machines", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_two_processes_give_the_answers_of_one(small, tiny_hub, tmp_path, machines):
+    results, calls = [], []
+    with mock_server() as server, socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+        free.close()
+        p = small.model_copy(update={"device": "cpu", "precision": "float32", "moderation_url": server.url})
+        two = [p.model_copy(update={"processes": 2})]
+        if machines == 2:  # each has a folder and a cache of its own
+            config = {
+                "distributed_type": "MULTI_CPU",
+                "num_machines": 2,
+                "num_processes": 2,
+                "main_process_port": port,
+            }
+            for rank in range(2):
+                (tmp_path / f"{rank}.yaml").write_text(yaml.safe_dump(config | {"machine_rank": rank}))
+            two = [
+                p.model_copy(update={"accelerate_config": str(tmp_path / f"{rank}.yaml")})
+                for rank in range(2)
+            ]
+        for name, team in (("one", [p]), ("two", two)):
+            started = [start(tmp_path / f"{name}{n}", member, tiny_hub) for n, member in enumerate(team)]
+            said = "".join(process.communicate()[0] for process in started)
+            assert not any(process.returncode for process in started)
+            assert "written by 0" in said and "written by 1" not in said
+            results.append(json.loads((tmp_path / f"{name}0/runs/.cache/result.json").read_text()))
+            calls.append(len(server.requests))
+    one, two = results
+    assert np.allclose(one["scores"], two["scores"], atol=1e-5) and one["texts"] == two["texts"]
+    assert one["loss"] == pytest.approx(two["loss"], abs=1e-4) and calls[1] == 2 * calls[0] > 0

@@ -1,0 +1,134 @@
+"""Change each parameter in turn, and see that exactly the work which depends on it is done again."""
+
+import shutil
+
+import pandas as pd
+import standins
+
+from kmem import clustering, corpus, em, metrics, obedience, prompts, store, systems
+from kmem.params import Params
+from kmem.setup import ASIDE
+
+
+def compute(p):
+    """The names of the steps that had to compute a stage."""
+    done, found = set(), {}
+
+    def step(name, work):
+        before = len(store.computed)
+        found[name] = work()
+        done.update([name] * (len(store.computed) > before))
+        return found[name]
+
+    data = step("data", lambda: corpus.load(p))
+    sft = step("sft", lambda: systems.sft(p, data))
+    step("em", lambda: em.best(em.run(p, data)))
+    step("plus", lambda: em.run(p, data, em.plus(p)))
+    step("greedy", lambda: systems.greedy(p, sft, data.held_out))
+    step("select", lambda: systems.selected(p, sft, data.held_out[:2], [[], []], data.library))
+    step("score", lambda: metrics.measure(p, data, {"template": systems.template(data.held_out)}))
+    step("check", lambda: obedience.follows(p, [("A story.", "A rule.")]))
+    step("cluster", lambda: clustering.cluster(p, pd.DataFrame(range(12))))
+    return done
+
+
+TUNING = {"sft", "em", "plus", "greedy", "select"}
+DATA = TUNING | {"data", "score"}
+RULES = {"em", "plus"}
+
+
+def changes(tmp_path, hub):
+    edited = pd.read_csv(corpus.SAMPLE)
+    edited.assign(story=edited.story + " Yes.").to_csv(tmp_path / "edited.csv", index=False)
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "templates/short.jinja").write_text("Please: " + prompts.template("short"))
+
+    def copy(name):
+        return str(shutil.copytree(standins.in_hub(hub, name), tmp_path / name))
+
+    return {
+        "corpus": (str(tmp_path / "edited.csv"), DATA),
+        "subsample": (0.5, DATA),
+        "min_stories": (9, DATA),
+        "block_learners": (12, DATA),
+        "block_stories": (40, DATA),
+        "train_stories": (20, DATA),
+        "evaluate_on": ("validation", {"data", "greedy", "select", "score"}),
+        "moderation": (copy("unitary/toxic-bert"), {"data"}),
+        "seed": (1, TUNING | {"cluster"}),
+        "lm1": (copy(Params().lm1), TUNING),
+        "precision": ("bfloat16", TUNING),
+        "prompt": ("long", TUNING),
+        "templates": (str(tmp_path / "templates"), TUNING),
+        "lora_rank": (2, TUNING),
+        "lora_alpha": (8, TUNING),
+        "lora_dropout": (0.1, TUNING),
+        "lora_targets": ("q_proj, v_proj", TUNING),
+        "learning_rate": (0.02, TUNING),
+        "batch_size": (8, TUNING),
+        "epochs": (2, TUNING),
+        "restart": (True, TUNING),
+        "iterations": (2, TUNING),
+        "K": (5, RULES),
+        "rules_per_story": (2, RULES),
+        "init_learners": (3, RULES),
+        "init_stories": (2, RULES),
+        "exemplars": (3, RULES),
+        "threshold": (0.01, {"em"}),
+        "plus_threshold": (0.001, {"plus"}),
+        "plus_gain": (False, {"plus"}),
+        "plus_reseed": (1.0, {"plus"}),
+        "plus_relabel": (False, {"plus"}),
+        "plus_rule_dropout": (1.0, {"plus"}),
+        "max_new_tokens": (9, {"greedy"}),
+        "candidates": (3, {"select"}),
+        "candidate_tokens": (9, {"select"}),
+        "temperature": (1.1, {"select"}),
+        "nudge": (1.0, {"select"}),
+        "selector": ("roberta-large", {"select"}),
+        "bertscore": ("roberta-large", {"score"}),
+        "rouge_stemmer": (True, {"score"}),
+        "luar_crud": (standins.make_luar(tmp_path / "crud"), {"score"}),
+        "luar_mud": (standins.make_luar(tmp_path / "mud"), {"score"}),
+        "checker": (Params().checker, {"check"}),
+        "covariance": ("tied", {"cluster"}),
+    }
+
+
+# These act after the stages above, or only with an endpoint, LUAR or Koohii, or on no story here.
+NO_STAGE = {
+    "profile": "quick",
+    "hints": True,
+    "toxicity": 0.6,
+    "moderation_url": "",
+    "lm2": "catalogue",
+    "lm2_url": "http://127.0.0.1:9/v1",
+    "lm2_temperature": 0.5,
+    "lm2_reasoning": "low",
+    "reply_tokens": 99,
+    "judge": "a-judge",
+    "judge_url": "http://127.0.0.1:9/v1",
+    "judge_tokens": 9,
+    "l2": 0.100001,
+    "plus_vet": True,
+    "plus_fitted_prior": True,
+    "ablate_K": (6,),
+    "checked": 1,
+    "steer_kanji": 3,
+    "planted_stories": 40,
+    "luar_episode": "learner",
+    "luar_tokens": 9,
+    "resamples": 300,
+    "concurrency": 2,
+    "max_calls": 0,
+    "run_dir": "elsewhere",
+}
+
+
+def test_exactly_the_dependent_stages_are_recomputed(small, tiny_hub, tmp_path):
+    p, cases = small.model_copy(update={"precision": "float32"}), changes(tmp_path, tiny_hub)
+    assert cases.keys() | NO_STAGE.keys() | ASIDE == set(Params.model_fields)
+    assert compute(p) == DATA | {"check", "cluster"}
+    assert compute(p.model_copy(update=NO_STAGE)) == set()
+    found = {name: compute(p.model_copy(update={name: value})) for name, (value, _) in cases.items()}
+    assert found == {name: expected for name, (_, expected) in cases.items()}
