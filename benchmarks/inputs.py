@@ -37,7 +37,7 @@ def tokens(name: str) -> Tokens:
 
 def model(args: Namespace, precision: str, learning: bool = False) -> torch.nn.Module:
     """LM1 with an adapter: a new one for `learning`, else a small random one, as after fine-tuning."""
-    devices.keep_freed_pages()  # every contender gets this
+    devices.reuse_pages()  # every contender gets this
     torch.manual_seed(0)
     with devices.device():
         if args.llama_shape:

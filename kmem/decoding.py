@@ -13,7 +13,7 @@ from kmem import kernels, progress, tree
 from kmem.errors import KmemError
 from kmem.scoring import TOKENS
 
-CACHE_BYTES = {"cpu": 768 << 20, "mps": 2 << 30, "cuda": 12 << 30}
+CACHE_BYTES = {"cpu": 640 << 20, "mps": 2 << 30, "cuda": 12 << 30}
 MOST_ROWS = {"cpu": 256, "mps": 256, "cuda": 1024}
 TOP_K = 40
 

@@ -4,13 +4,14 @@ import ctypes
 import gc
 import os
 import platform
-from functools import cache
 from typing import Any
 
 import psutil
 import torch
 
 from kmem.errors import KmemError
+
+HOARD_BYTES = 4 << 30  # past this, freed pages are handed back between jobs
 
 wanted = "auto"  # kmem.start sets it from the `device` parameter
 
@@ -59,10 +60,12 @@ def release() -> None:
         torch.cuda.empty_cache()
 
 
-@cache
-def keep_freed_pages() -> None:
+def reuse_pages() -> None:
     """Have glibc reuse large freed buffers. By default each is unmapped and faulted in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        if psutil.Process().memory_info().rss > HOARD_BYTES:
+            gc.collect()
+            libc.malloc_trim(0)

@@ -61,7 +61,7 @@ def _each(encoder: Encoder, texts: Sequence[Any], take: Callable[[Any, Any], Any
     network, tokenizer = _load(encoder)
     options = {"truncation": True, "max_length": 512, "split_special_tokens": True}
     lengths = np.array([len(ids) for ids in tokenizer(list(texts), **options)["input_ids"]])
-    order, results = np.argsort(-lengths, kind="stable").tolist(), {}
+    order, results = np.argsort(-lengths, kind="stable").tolist(), dict[int, Any]()
     with kernels.inference(network):
         while len(results) < len(order):
             batch = order[len(results) : len(results) + max(1, TOKENS // lengths[order[len(results)]])]

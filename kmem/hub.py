@@ -63,7 +63,7 @@ def _snapshot(name: str, files: tuple[str, ...]) -> str:
     from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
 
     repo, _, revision = name.partition("@")
-    wanted = {
+    wanted: dict = {
         "revision": revision or REVISIONS.get(repo),
         "allow_patterns": [*files],
         "ignore_patterns": "*/*",

@@ -24,6 +24,13 @@ class Loaded:
     adapter: str | None  # None while the weights are being changed
     model: Any
     tokens: Tokens
+    lora: Lora | None = None
+
+    def wrap(self, lora: Lora | None) -> None:
+        """Give the model LoRA layers of this shape, or none. Layers that already fit are left in place."""
+        if lora != self.lora:
+            self.model, self.lora = self.model.unload() if self.lora else self.model, None
+            self.model, self.lora = with_lora(self.model, lora) if lora else self.model, lora
 
 
 _loaded: list[Loaded] = []
@@ -50,11 +57,9 @@ def load(lm: LM1) -> Loaded:
     held = _loaded[0]
     if held.adapter != lm.adapter:
         held.adapter = None
-        if hasattr(held.model, "unload"):
-            held.model = held.model.unload()
+        held.wrap(lm.lora)
         if lm.lora:
             weights = parallel.from_main(lambda: store.read(store.root / lm.adapter))
-            held.model = with_lora(held.model, lm.lora)
             set_peft_model_state_dict(held.model, {k: torch.from_numpy(w) for k, w in weights.items()})
         held.adapter = lm.adapter
     return held
@@ -71,7 +76,7 @@ def tune(lm: LM1, pairs: list[tuple[str, str]], recipe: Recipe, checkpoint: Path
     held.adapter = None
     if not lm.lora:
         torch.manual_seed(recipe.seed)
-        held.model = with_lora(held.model, recipe.lora)
+        held.wrap(recipe.lora)
     ids = held.tokens.pairs([prompt for prompt, _ in pairs], [story for _, story in pairs])
     training.train(
         held.model, ids, recipe.learning_rate, recipe.batch_size, recipe.epochs, recipe.seed, checkpoint

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from kmem import lm1
 from kmem.chat import quote
 from kmem.endpoint import Endpoint, Question, ask
 from kmem.params import Params
@@ -35,9 +36,7 @@ def _replies(p: Params, prompts: list[str]) -> list[str]:
     if not prompts:
         return []
     if not p.judge_url:
-        from kmem import lm1
-
-        return lm1.write(lm1.base(p, p.judge), prompts, max_new_tokens=p.judge_tokens)
+        return lm1.write(lm1.base(p, p.judge), prompts, p.judge_tokens, "Judging")
     questions = [Question(text, accept=choice, reply_tokens=300) for text in prompts]
     replies = ask(Endpoint.from_params(p, "judge"), questions, "Judging", spare=len(questions))
     return [reply if isinstance(reply, str) else "" for reply in replies]

@@ -49,6 +49,11 @@ class _PackedProduct(torch.autograd.Function):
         return ctx.linear.transposed.product(grad), None
 
 
+def backwards(linear: Any, grad: Tensor) -> Tensor:
+    """`grad @ linear.weight`."""
+    return linear.forward.transposed(grad) if isinstance(linear.forward, Packed) else grad @ linear.weight
+
+
 def _plain_lora(layer: Any) -> str | None:
     """The name of a peft layer's adapter, if it has exactly one at work and that one is ordinary LoRA."""
     if (type(layer).__module__, type(layer).__name__) != ("peft.tuners.lora.layer", "Linear"):
@@ -79,17 +84,16 @@ class _Lora(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (dropped, kept, low, A, B), linear, flat = ctx.saved_tensors, ctx.base.forward, grad.flatten(0, -2)
+        (dropped, kept, low, A, B), flat = ctx.saved_tensors, grad.flatten(0, -2)
         low_grad, x_grad = (flat @ B).mul_(ctx.scale), None
         if ctx.needs_input_grad[0]:
             if kept is None:
-                x_grad = linear.transposed(flat) if isinstance(linear, Packed) else flat @ ctx.base.weight
-                x_grad.addmm_(low_grad, A)
+                x_grad = backwards(ctx.base, flat).addmm_(low_grad, A)
             else:
                 x_grad = torch.ops.aten.native_dropout_backward(low_grad @ A, kept, 1 / (1 - ctx.dropout))
                 x_grad.addmm_(flat, ctx.base.weight)
             x_grad = x_grad.unflatten(0, grad.shape[:-1])
-        A_grad, B_grad = low_grad.T @ dropped, (flat.T @ low).mul_(ctx.scale)
+        A_grad, B_grad = low_grad.T @ dropped, (low.T @ flat).mul_(ctx.scale).T
         return x_grad, A_grad, B_grad, None, None, None
 
 
@@ -148,7 +152,7 @@ def _replacement(layer: nn.Module, pack: bool) -> Forward | None:
 @contextmanager
 def tuned(model: Any) -> Iterator[None]:
     """Run `model` on the faster layers. Its weights are not touched."""
-    devices.keep_freed_pages()
+    devices.reuse_pages()
     pack = (
         model.device.type == "cpu"
         and torch.backends.mkldnn.is_available()

@@ -66,7 +66,7 @@ def _text(markup: str) -> str:
 
 
 def keywords(entry: str) -> tuple[list[str], str]:
-    """The list that opens a book entry, and the entry's kind: a bare `list`, one with a `hint`, or `prose`."""
+    """The list that opens a book entry, and the entry's kind: a bare `list`, with a `hint`, or `prose`."""
     listed = _DOTS.sub(";", _text(entry).replace(";", ","))
     opening, *hint = re.split(r"(?<!\bSt)(?<!\bMr)\.(?:\s+|$)", listed, maxsplit=1)
     words = [word.strip() for word in opening.split(";")]

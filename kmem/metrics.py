@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -50,14 +51,13 @@ def _masked(stories: pd.DataFrame, texts: Iterable[str]) -> list[str]:
 
 
 @store.stage(version=1)
-def ngram_cosines(corpus: list[str], references: list[str], systems: list[list[str]]) -> np.ndarray:
+def ngram_cosines(corpus: list[str], references: list[str], texts: list[str]) -> np.ndarray:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True).fit(
         corpus
     )
-    theirs = ngrams.transform(references)
-    return np.array([np.ravel(ngrams.transform(texts).multiply(theirs).sum(1)) for texts in systems])
+    return np.ravel(ngrams.transform(texts).multiply(ngrams.transform(references)).sum(1))
 
 
 def luar_cosines(p: Params, name: str, stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
@@ -69,21 +69,26 @@ def luar_cosines(p: Params, name: str, stories: pd.DataFrame, texts: pd.Series) 
     return (ours * theirs).sum(1)[pd.factorize(episodes, sort=True)[0]]
 
 
+@cache
+def _why_no_luar(name: str) -> str:
+    if name == "none":
+        return "it was set to none"
+    try:
+        luar.load(name)
+    except KmemError as error:
+        return str(error).rstrip(".")
+    return ""
+
+
 def not_run(p: Params) -> dict[str, str]:
     """The rows and metrics whose model cannot be had, each with the reason."""
-    reasons = {}
-    if p.lm2 == "catalogue":
-        reasons["ZS LM2"] = "the catalogue writes no stories; set lm2 to a chat model"
-    for metric in ("luar_crud", "luar_mud"):
-        try:
-            if getattr(p, metric) == "none":
-                raise KmemError(f"{metric} is none")
-            luar.load(getattr(p, metric))
-        except KmemError as error:
-            reasons[metric] = str(error).rstrip(".")
-    if p.judge == "none":
-        reasons["win_rate"] = "no judge was named; set judge"
-    return reasons
+    reasons = {
+        "ZS LM2": "the catalogue writes no stories; set lm2 to a chat model" * (p.lm2 == "catalogue"),
+        "luar_crud": _why_no_luar(p.luar_crud),
+        "luar_mud": _why_no_luar(p.luar_mud),
+        "win_rate": "no judge was named; set judge" * (p.judge == "none"),
+    }
+    return {name: reason for name, reason in reasons.items() if reason}
 
 
 def _novelty(stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
@@ -93,27 +98,27 @@ def _novelty(stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
     return ratio([sum(kanji[pair] == 1 for pair in set(own)) for own in pairs], [len(own) for own in pairs])
 
 
+def likeness(p: Params, data: Data, stories: pd.DataFrame, texts: pd.Series) -> dict[str, np.ndarray]:
+    """How like the learners' own the texts are in style: by each LUAR that loads, and by n-grams."""
+    models = {m: getattr(p, m) for m in ("luar_crud", "luar_mud") if m not in not_run(p)}
+    found = {metric: luar_cosines(p, name, stories, texts) for metric, name in models.items()}
+    sides = _masked(data.train, data.train.story), _masked(stories, stories.story), _masked(stories, texts)
+    return {metric: ratio(x) for metric, x in (found | {"style_similarity": ngram_cosines(*sides)}).items()}
+
+
 def measure(p: Params, data: Data, systems: Systems, stories: pd.DataFrame | None = None) -> Measures:
     """Every metric that compares a system's stories with the learners' own."""
     stories = data.held_out if stories is None else stories
-    references, absent, known = stories.story.tolist(), not_run(p), keywords.runs(data.library.story)
+    references, known = stories.story.tolist(), keywords.runs(data.library.story)
     wanted = [[meaning, *names] for meaning, names in zip(stories.meaning, stories.keywords)]
     written = [system.text.tolist() for system in systems.values()]
     bert = encoders.bertscore(p.bertscore, references * len(written), [t for texts in written for t in texts])
-    style = ngram_cosines(
-        _masked(data.train, data.train.story),
-        _masked(stories, references),
-        [_masked(stories, t) for t in written],
-    )
     measures: Measures = {}
-    for (name, system), texts, b, s in zip(systems.items(), written, np.split(bert, len(written)), style):
+    for (name, system), texts, b in zip(systems.items(), written, np.split(bert, len(written))):
         r = rouge(references, texts, p.rouge_stemmer)
         m = measures[name] = dict(zip(BERTSCORE + ROUGE, map(ratio, np.hstack([b, r]).T)))
         m["length_ratio"] = ratio([len(t.split()) for t in texts], [len(t.split()) for t in references])
-        for metric in ("luar_crud", "luar_mud"):
-            if metric not in absent:
-                m[metric] = ratio(luar_cosines(p, getattr(p, metric), stories, system.text))
-        m["style_similarity"] = ratio(s)
+        m |= likeness(p, data, stories, system.text)
         if "nats" in system:
             m["loss"] = ratio(system.nats, system.tokens)
         m["keyword_coverage"] = ratio([not keywords.missing(*pair) for pair in zip(texts, wanted)])

@@ -36,7 +36,7 @@ def everywhere(job: Callable[..., T], *args: Any) -> T:
 
 def serve() -> None:
     """In the other processes: run jobs until the main one calls `dismiss`."""
-    while order := from_main(tuple):
+    while order := from_main(tuple[Any, ...]):
         order[0](*order[1])
 
 

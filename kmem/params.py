@@ -53,7 +53,7 @@ class Params(Hardware):
     subsample: float = _param(1.0, "The share of each split's learners to keep.", gt=0, le=1)
     block_learners: int = _param(60, "Work on the most active training learners only. 0: all.", ge=0)
     block_stories: int = _param(
-        560, "Their most shared kanji are taken until it has this many stories.", ge=30
+        530, "Their most shared kanji are taken until it has this many stories.", ge=30
     )
     train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
     evaluate_on: Literal["test", "validation"] = _param(
@@ -115,8 +115,8 @@ class Params(Hardware):
     )
     selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
-    steer_kanji: int = _param(8, "Kanji on which each rule is asked for alone.", ge=1)
-    planted_stories: int = _param(200, "Sample stories for the search for planted styles.", ge=30)
+    steer_kanji: int = _param(6, "Kanji on which each rule is asked for alone.", ge=1)
+    planted_stories: int = _param(150, "Sample stories for the search for planted styles.", ge=30)
 
     # Scoring
     bertscore: Roberta = _param("roberta-large", "BERTScore's encoder.")

@@ -56,8 +56,10 @@ def for_stories(
         stories.kanji, stories.meaning, map(tuple, stories.keywords), asked or nothing, examples or nothing
     )
     return [
-        fill(*about, tuple(rules or ()), example) if example else shared(*about, tuple(rules or ()))
-        for *about, rules, example in rows
+        fill(kanji, meaning, words, tuple(rules or ()), example)
+        if example
+        else shared(kanji, meaning, words, tuple(rules or ()))
+        for kanji, meaning, words, rules, example in rows
     ]
 
 

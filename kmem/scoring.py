@@ -34,7 +34,7 @@ class _LogProbability(torch.autograd.Function):
             log_p = torch.log_softmax(logits, 1, out=logits)
             values.append(log_p.gather(1, target[:, None])[:, 0])
             if learning:
-                slopes.append(row - log_p.exp_().to(h.dtype) @ head.weight)
+                slopes.append(row - kernels.backwards(head, log_p.exp_().to(h.dtype)))
         if learning:
             ctx.save_for_backward(torch.cat(slopes))
         return torch.cat(values)

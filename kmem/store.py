@@ -158,7 +158,7 @@ def in_parts(
     work: Callable[[list[T]], Any], items: Sequence[T], size: int, label: str, key: Any = None
 ) -> list:
     """One result for each item, from a stage that is given the distinct items, sorted, `size` at a time."""
-    distinct, results = sorted(dict.fromkeys(items), key=key), {}
+    distinct, results = sorted(dict.fromkeys(items), key=key), dict[T, Any]()
     with progress.bar(label, len(distinct)) as bar:
         for start in range(0, len(distinct), size):
             part = distinct[start : start + size]

@@ -43,22 +43,28 @@ def selected(p: Params, lm: LM1, stories: pd.DataFrame, asked: list, library: pd
     return selection.best(p, lm, stories, asked, library).assign(asked=asked, **likelihood)
 
 
-def sft_passes(p: Params, data: Data, layout: bool = False) -> list[tuple[LM1, float]]:
+def sft_passes(p: Params, data: Data) -> list[tuple[LM1, float]]:
     """Fine-tuning with no rules, allowed as many passes as EM and stopped in the same way."""
-    train, validation = (
-        prompts.for_stories(p, part, layout=layout) for part in (data.train, data.validation)
-    )
+    train, validation = prompts.for_stories(p, data.train), prompts.for_stories(p, data.validation)
     lm, passes = lm1.base(p), list[tuple[LM1, float]]()
     for number in range(p.iterations + 1):
-        lm = lm1.tune(p, lm, train, data.train.story, number, f"SFT{' + layout' * layout}, pass {number}")
+        lm = lm1.tune(p, lm, train, data.train.story, number, f"SFT, pass {number}")
         passes.append((lm, lm1.loss(lm, validation, data.validation.story)))
         if number and passes[-1][1] >= passes[-2][1]:
             break
     return passes
 
 
-def sft(p: Params, data: Data, layout: bool = False) -> LM1:
-    return min(sft_passes(p, data, layout), key=lambda lm_and_loss: lm_and_loss[1])[0]
+def sft(p: Params, data: Data) -> LM1:
+    return min(sft_passes(p, data), key=lambda lm_and_loss: lm_and_loss[1])[0]
+
+
+def with_layout(p: Params, data: Data) -> pd.DataFrame:
+    """SFT, with its last pass done again with each kanji's layout in the prompt."""
+    before = [lm1.base(p), *(lm for lm, _ in sft_passes(p, data))]
+    number, texts = before.index(sft(p, data)) - 1, prompts.for_stories(p, data.train, layout=True)
+    lm = lm1.tune(p, before[number], texts, data.train.story, number, "SFT + layout")
+    return greedy(p, lm, data.held_out, layout=True)
 
 
 def icl(p: Params, data: Data) -> pd.DataFrame:
@@ -136,7 +142,7 @@ def controls(p: Params, data: Data) -> Systems:
         "retrieval": retrieval(p, data),
         "EM top three": greedy(p, state.lm, stories, three),
         "EM shuffled": with_rules(p, data, shuffled(p, data, passes)),
-        "SFT + layout": greedy(p, sft(p, data, layout=True), stories, layout=True),
+        "SFT + layout": with_layout(p, data),
         "SFT + selection": selected(p, sft(p, data), stories, [[]] * len(stories), data.library),
         "EM+ greedy": with_rules(p, data, plus),
         "EM+": selected(p, plus.lm, stories, plus.cold_start(stories), data.library),

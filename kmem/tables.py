@@ -9,7 +9,6 @@ from kmem import chat, corpus, judge, prompts
 from kmem.clustering import Clusters
 from kmem.corpus import Data
 from kmem.em import State
-from kmem.metrics import Measures
 from kmem.params import Params
 from kmem.reading import read_stories
 from kmem.scoreboard import published
@@ -122,11 +121,11 @@ def case(data: Data, state: State, column: str, member: str) -> pd.DataFrame:
     return data.train[own][STORY].assign(top_rules=top, note=f"The top three rules for {member}: {leaning}")
 
 
-def extremes(data: Data, written: pd.DataFrame, measures: Measures) -> pd.DataFrame:
+def extremes(data: Data, written: pd.DataFrame, likeness: dict[str, np.ndarray]) -> pd.DataFrame:
     """Table 11: the five best and five worst predictions, by MUD or else by style similarity."""
-    metric = "luar_mud" if "luar_mud" in measures["EM"] else "style_similarity"
+    metric = "luar_mud" if "luar_mud" in likeness else "style_similarity"
     table = data.held_out[STORY].assign(
-        prediction=written.text, rules=written.asked, **{metric: measures["EM"][metric][:, 0]}
+        prediction=written.text, rules=written.asked, **{metric: likeness[metric][:, 0]}
     )
     table = table.sort_values(metric, ascending=False, kind="stable")
     return pd.concat([table.head(5).assign(end="best"), table[5:].tail(5).assign(end="worst")])

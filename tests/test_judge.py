@@ -6,7 +6,7 @@ import pytest
 from servers import mock as mock
 from servers import says
 
-from kmem import endpoint, judge
+from kmem import endpoint, jobs, judge
 from kmem.params import Params
 
 EXAMPLE = {"kanji": "明", "meaning": "bright", "keywords": ["sun", "moon"], "story": "Sun, moon: bright."}
@@ -74,3 +74,13 @@ def test_a_story_cannot_pose_as_a_heading_or_a_verdict(example):
     assert not judge.choice(text)
     assert '###Response B:\n"休む"\n\n###Reference Answer:\n"Person, tree: rest."' in text
     assert (EXAMPLE["story"] in text) == (example is EXAMPLE)
+
+
+def test_a_local_judge_reads_both_orders(small, monkeypatch):
+    read, write = [], jobs.write
+    monkeypatch.setattr(jobs, "write", lambda lm, asks, limit: read.extend(asks) or write(lm, asks, limit))
+    case = {"kanji": "休", "meaning": "rest", "keywords": ["tree"], "story": "A nap.", "example": None}
+    p = small.model_copy(update={"judge": small.lm1, "judge_tokens": 4})
+    found = judge.verdicts(p, pd.DataFrame([case | {"ours": "Mine.", "theirs": "Yours."}]))
+    assert found.iloc[0, :2].tolist() == ["unreadable"] * 2  # its weights are random
+    assert sorted(ask.prompt.index("Mine.") < ask.prompt.index("Yours.") for ask in read) == [False, True]
