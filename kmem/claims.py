@@ -50,13 +50,7 @@ def findings(judged: pd.DataFrame) -> list[str]:
     lines = []
     for claim, own in judged.groupby("claim", sort=False):
         met, first = int((own.verdict == "met").sum()), own.iloc[0]
-        verdict = (
-            "shown"
-            if met == len(own)
-            else f"partly shown ({met} of {len(own)} tests)"
-            if met
-            else "not shown"
-        )
         interval = f" ({first.low:.3f} to {first.high:.3f})" if np.isfinite(first.low) else ""
-        lines.append(f"{claim}: {verdict}. {first.comparison}, {first.measure}: {first.value:.3f}{interval}.")
+        figure = f"{first.comparison} has {first.measure.replace('_', ' ')} {first.value:.3f}{interval}"
+        lines.append(f"“{claim}” meets {met} of {len(own)} targets. {figure}; the target is {first.target}.")
     return lines

@@ -24,7 +24,7 @@ def _stems(keyword: str) -> list[re.Pattern[str]]:
     stems = [
         re.sub(r"(?<=.{3})(ies|ing|ed|es|e|y|(?<!s)s)$", "", w) for w in parts if w not in _SMALL
     ] or parts
-    ending = r"(\w?(s|es|ed|ing|er|ers)|e|y|ies|ied|ly)?\b"  # a short stem would else match any longer word
+    ending = r"(\w?(s|es|ed|ing|er|ers)|e|y|ies|ied)?\b"  # a short stem would else match any longer word
     return [re.compile(rf"\b{re.escape(stem)}{ending if len(stem) < 5 else ''}") for stem in stems]
 
 

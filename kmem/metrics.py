@@ -51,13 +51,16 @@ def _masked(stories: pd.DataFrame, texts: Iterable[str]) -> list[str]:
 
 
 @store.stage(version=1)
-def ngram_cosines(corpus: list[str], references: list[str], texts: list[str]) -> np.ndarray:
+def ngram_overlaps(corpus: list[str], references: list[str], texts: list[str]) -> np.ndarray:
+    """The Tanimoto coefficient of character n-grams. A cosine would reward a text for being long."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True).fit(
-        corpus
+    ngrams = TfidfVectorizer(
+        analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True, norm=None
     )
-    return np.ravel(ngrams.transform(texts).multiply(ngrams.transform(references)).sum(1))
+    a, b = map(ngrams.fit(corpus).transform, (texts, references))
+    shared, ours, theirs = (np.ravel(x.multiply(y).sum(1)) for x, y in ((a, b), (a, a), (b, b)))
+    return shared / np.maximum(ours + theirs - shared, 1e-9)
 
 
 def luar_cosines(p: Params, name: str, stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
@@ -103,7 +106,7 @@ def likeness(p: Params, data: Data, stories: pd.DataFrame, texts: pd.Series) -> 
     models = {m: getattr(p, m) for m in ("luar_crud", "luar_mud") if m not in not_run(p)}
     found = {metric: luar_cosines(p, name, stories, texts) for metric, name in models.items()}
     sides = _masked(data.train, data.train.story), _masked(stories, stories.story), _masked(stories, texts)
-    return {metric: ratio(x) for metric, x in (found | {"style_similarity": ngram_cosines(*sides)}).items()}
+    return {metric: ratio(x) for metric, x in (found | {"style_similarity": ngram_overlaps(*sides)}).items()}
 
 
 def measure(p: Params, data: Data, systems: Systems, stories: pd.DataFrame | None = None) -> Measures:

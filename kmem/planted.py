@@ -8,6 +8,8 @@ import pandas as pd
 from kmem import catalogue, corpus, em, intervals
 from kmem.params import Params
 
+NOTE = "on the model-written sample, with four styles given and four hidden"
+
 
 def setting(p: Params) -> tuple[Params, corpus.Data, pd.DataFrame]:
     """The sample with the catalogue as LM2, and which planted style each of its stories has."""
@@ -62,20 +64,12 @@ def search(p: Params) -> tuple[pd.DataFrame, pd.DataFrame]:
         before, after = auc_of(passes[0], method), auc_of(last, method)
         rules[f"after {method.name}"] = last.rules
         for metric, group in (("hidden_found", hidden), ("given_kept", first[: -len(hidden)])):
-            count = int(np.isin(group, last.rules).sum())
-            rows.append(
-                (name, metric, count / len(group), np.nan, np.nan, np.nan, f"{count} of {len(group)}")
-            )
+            rows.append((name, metric, np.isin(group, last.rules).mean(), np.nan, np.nan))
         for metric, values in (("auc_before", before), ("auc_after", after), ("auc_gain", after - before)):
-            rows.append((name, metric, *intervals.summary(values), np.nan, ""))
-    for metric, known, note in (
-        ("auc_before", first, "given the first rules"),
-        ("auc_after", styles, "given every style"),
-    ):
+            rows.append((name, metric, *intervals.summary(values)))
+    for metric, known in (("auc_before", first), ("auc_after", styles)):
         values = auc(known, catalogue.logits(stories.story.tolist(), known))
-        rows.append(("planted: classifier alone", metric, *intervals.summary(values), np.nan, note))
-    table = pd.DataFrame(rows, columns=intervals.COLUMNS)
-    marked = pd.DataFrame(rules).map(
-        lambda r: r + (" (hidden)" if r in hidden else " (given)" if r in styles else "")
-    )
-    return table.assign(note=(table.note + "; on the model-written sample").str.lstrip("; ")), marked
+        rows.append(("planted: classifier alone", metric, *intervals.summary(values)))
+    table = pd.DataFrame(rows, columns=intervals.COLUMNS[:5]).assign(published=np.nan, note=NOTE)
+    marks = dict.fromkeys(styles, " (given)") | dict.fromkeys(hidden, " (hidden)")
+    return table, pd.DataFrame(rules).map(lambda rule: rule + marks.get(rule, ""))

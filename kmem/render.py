@@ -92,7 +92,7 @@ def html(table: pd.DataFrame, credit: bool) -> str:
             if table[column].dtype == "str":
                 cells[column] = [f'<a href="{LINKS[column](x)}">{inert(x)}</a>' for x in table[column]]
     kinds = [
-        ("number" if n else "words") if scores else _kind(table.iloc[:, n]) for n in range(len(cells.columns))
+        ("number" if n else "label") if scores else _kind(table.iloc[:, n]) for n in range(len(cells.columns))
     ]
     head = "".join(f'<th class="{k}">{name.replace("_", " ")}</th>' for k, name in zip(kinds, cells.columns))
     body = "".join(

@@ -51,7 +51,7 @@ class Run:
     folder: Path
     notebook: str
     fingerprint: str
-    items: dict[str, dict[str, str]] = field(default_factory=dict)  # by title, so a cell can be run again
+    items: dict[str, dict[str, Any]] = field(default_factory=dict)  # by title, so a cell can be run again
     files: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)
 
     @contextmanager
@@ -81,13 +81,15 @@ class Run:
         display(HTML(f'{style}<div class="kmem tex2jax_ignore mathjax_ignore">{heading}{body}{mark}</div>'))
         return body + mark
 
-    def table(self, name: str, table: pd.DataFrame, title: str, caption: str = "") -> None:
+    def table(
+        self, name: str, table: pd.DataFrame, title: str, caption: str = "", fold: bool = False
+    ) -> None:
         """Display a table, and save it for `tables/` and the report. Tables of one name share a file."""
         self.items[title] = {
-            "name": name,
             "title": title,
             "caption": caption,
             "html": self.show(table, title),
+            "fold": fold,
         }
         parts = self.files.setdefault(name, {})
         parts[title] = table
@@ -108,7 +110,7 @@ class Run:
         self._write(f"figures/{name}.pdf", pdf.getvalue())
         source, width = base64.b64encode(png.getvalue()).decode(), round(figure.get_figwidth() * 85)
         image = f'<img alt="{html.escape(title)}" width="{width}" src="data:image/png;base64,{source}">'
-        self.items[title] = {"name": name, "title": title, "caption": caption, "html": image}
+        self.items[title] = {"title": title, "caption": caption, "html": image, "fold": False}
         display(Image(png.getvalue(), width=width, alt=title))
 
     def finish(self, **facts: Any) -> None:

@@ -34,7 +34,7 @@ def make_luar(folder, width=16, seed=0):
     Path(folder).mkdir(parents=True, exist_ok=True)
     save_file(tensors, Path(folder, "model.safetensors"))
     Path(folder, "config.json").write_text(json.dumps({"model_type": "LUAR", "embedding_size": 512}))
-    for name in ("tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"):
+    for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(Path(hub.locate("distilbert/distilroberta-base").folder, name), Path(folder, name))
     return str(folder)
 
@@ -127,11 +127,10 @@ def make_hub(folder):
     return variables
 
 
-def in_hub(variables, name):
-    """A tiny model's folder."""
+def in_hub(variables, name, alias=""):
+    """A tiny model's folder. Under an alias, its revision cannot be taken for the real model's."""
     name = name.partition("@")[0]
-    return str(
-        Path(
-            variables["HF_HUB_CACHE"], f"models--{name.replace('/', '--')}", "snapshots", hub.REVISIONS[name]
-        )
-    )
+    snapshots = Path(variables["HF_HUB_CACHE"], f"models--{name.replace('/', '--')}", "snapshots")
+    if alias and not (snapshots / alias).exists():
+        (snapshots / alias).symlink_to(hub.REVISIONS[name])
+    return str(snapshots / (alias or hub.REVISIONS[name]))

@@ -49,7 +49,7 @@ def changes(tmp_path, hub):
     return {
         "corpus": (str(tmp_path / "edited.csv"), DATA),
         "subsample": (0.5, DATA),
-        "min_stories": (9, DATA),
+        "min_stories": (9, {"data", "select"}),  # the block keeps its learners, but the library shrinks
         "block_learners": (12, DATA),
         "block_stories": (40, DATA),
         "train_stories": (20, DATA),
