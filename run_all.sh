@@ -3,7 +3,7 @@
 #   ./run_all.sh [PROFILE | FILE.yaml ...] [-p NAME VALUE ...]     see `kmem run --help`
 #   ./run_all.sh --test [PYTEST OPTIONS]
 # Uses the active Python if kmem is installed there. Otherwise it sets up .venv, with pinned versions.
-set -eu
+set -e
 here=$(cd "$(dirname "$0")" && pwd)
 extra=""
 if [ "${1-}" = --test ]; then extra="[test]"; fi

@@ -99,7 +99,7 @@ def trl_training(args: Namespace, precision: str) -> Work:
                 per_device_train_batch_size=16,
                 num_train_epochs=1,
                 train_sampling_strategy="group_by_length",
-                gradient_checkpointing=False,
+                activation_checkpointing=False,
                 completion_only_loss=True,
                 bf16=precision == "bfloat16",
                 use_cpu=model.device.type == "cpu",

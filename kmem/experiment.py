@@ -13,7 +13,8 @@ def compute(p: Params) -> None:
     data = corpus.load(p)
     paper = systems.paper(p, data)
     ablations, controls = systems.ablations(p, data), systems.controls(p, data)
-    scoreboard.score(p, data, paper | ablations | controls)
+    for rows in (paper, ablations, controls):
+        scoreboard.score(p, data, rows if rows is paper else {"SFT": paper["SFT"]} | rows)
     personal.curve(p, data, paper | controls)
     obedience.steering(p, data)
     planted.search(p)

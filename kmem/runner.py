@@ -99,7 +99,7 @@ def run(profiles: list[str], overrides: dict[str, Any]) -> None:
     from kmem import preflight
 
     preflight.check(p)
-    folder = setup.folder(p)
+    folder, os.environ["KMEM_CHECKED"] = setup.folder(p), setup.fingerprint(p)
     (folder / ".parts").mkdir(parents=True, exist_ok=True)
     logging.getLogger("papermill").setLevel(logging.ERROR)  # it warns of every parameter not in the cell
     try:

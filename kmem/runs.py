@@ -8,6 +8,7 @@ import base64
 import html
 import io
 import json
+import os
 import platform
 import re
 import sys
@@ -192,9 +193,10 @@ def start(notebook: str, namespace: dict[str, Any]) -> Run:
     global _started
     p, _started = setup.parameters(_given(namespace)), True
     setup.use(p)
-    from kmem import preflight
-
-    preflight.check(p)
     run = Run(p, setup.folder(p), notebook, setup.fingerprint(p))
+    if os.environ.get("KMEM_CHECKED") != run.fingerprint:  # `kmem run` checks once for all its notebooks
+        from kmem import preflight
+
+        preflight.check(p)
     claim(run.folder, run.fingerprint)
     return run

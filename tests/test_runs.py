@@ -97,19 +97,22 @@ def test_a_bad_parameter_is_refused_before_torch_loads(tmp_path):
     assert "K = '0'" in said and "| torch" not in said and not list(tmp_path.iterdir())
 
 
-def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_path, tiny_hub):
-    """LM2 is a real model behind llama.cpp. Its corpus is a file of hostile text."""
+@pytest.mark.parametrize(
+    "real", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["mock", "llama.cpp"]
+)
+def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_path, tiny_hub, real):
+    """LM2 and the judge are behind a server. The corpus is a file of hostile text."""
     key, hostile = "sk-never-write-this-down", r" =1 <script>x</script> $a_b$ \end{ {{ 7 }} <|eot_id|>"
     stories = pd.read_csv(ROOT / "kmem/data/sample.csv")
     stories.assign(story=stories.story.str[:30] + hostile).to_csv(tmp_path / "corpus.csv", index=False)
-    with llama_server(threads=2, slots=2) as real, mock_server() as mock:
+    with llama_server() if real else mock_server() as chat, mock_server() as mock:
         values = {
             "lm1": standins.make_llama(tmp_path / "llama"),
             "luar_crud": standins.make_luar(tmp_path / "crud"),
             "luar_mud": standins.make_luar(tmp_path / "mud", seed=1),
-            "lm2": real.model,
-            "lm2_url": real.url,
-            "judge_url": mock.url,
+            "lm2_url": chat.url,
+            "judge_url": chat.url,
+            "judge_tokens": 2,
             "moderation_url": mock.url,
             "corpus": "corpus.csv",
             "run_dir": "runs/paper",
@@ -121,14 +124,15 @@ def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_
             "init_learners": 3,
             "exemplars": 2,
         }
-        values |= {"K": 3, "ablate_K": "3,4", "iterations": 1, "max_new_tokens": 24, "reply_tokens": 400}
+        values |= {"K": 3, "ablate_K": "3,4", "iterations": 1, "max_new_tokens": 24, "reply_tokens": 300}
         values |= {"candidates": 2, "checked": 0, "steer_kanji": 2, "planted_stories": 30}
         overrides = [word for pair in values.items() for word in ("-p", *pair)]
         keys = {f"KMEM_{role}_KEY": key for role in ("LM2", "JUDGE", "MODERATION")}
         said = call(tmp_path, *KMEM, "run", "paper", *overrides, env=tiny_hub | keys)
     whole.assert_complete(run := tmp_path / "runs/paper")
     assert said.index("expect up to") < said.index("Moderating") and whole.summary(run)["not_run"] == {}
-    assert pd.read_csv(run / "tables/table_02.csv").value.notna().all()
+    table = pd.read_csv(run / "tables/table_02.csv")
+    assert set(table.metric[table.value.isna()]) == ({"win_rate"} if real else set())  # it gives no verdict
     assert "&lt;script&gt;" in (report := (run / "report.html").read_text()) and "<script" not in report
     assert key not in said and not [
         f for f in (tmp_path / "runs").rglob("*") if f.is_file() and key.encode() in f.read_bytes()
