@@ -99,7 +99,8 @@ def rule_scores(
     """
     sums, tokens = np.full((len(stories), len(rules)), -np.inf), np.ones(len(stories))
     i, k = np.nonzero(np.ones_like(sums) if where is None else where)
-    pairs, alone = stories.iloc[i], [[rule] if rule else [] for rule in rules]
+    alone = [[rule] if rule else [] for rule in rules]
+    pairs = stories[["kanji", "meaning", "keywords", "story"]].astype(object).iloc[i]  # texts are not copied
     texts = prompts.for_stories(p, pairs, [alone[n] for n in k])
     sums[i, k], tokens[i] = lm1.score(lm, texts, pairs.story.tolist(), "Scoring under each rule")
     return sums, tokens

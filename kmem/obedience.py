@@ -63,7 +63,7 @@ def steering(p: Params, data: Data) -> pd.DataFrame:
         if name == "EM+":
             texts = selection.best(p, state.lm, stories, asked, data.library).text.tolist()
         else:
-            texts = lm1.write(state.lm, prompts.for_stories(p, stories, asked), p.max_new_tokens)
+            texts = lm1.write(state.lm, prompts.for_stories(p, stories, asked), p.candidate_tokens)
         *guided, free = np.reshape(texts, (-1, len(kanji))).tolist()
         pairs = [(text, rule) for rule, own in zip(state.rules, guided) for text in (*own, *free)]
         found = follows(p, pairs).reshape(len(state.rules), 2, -1)

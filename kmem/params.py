@@ -115,7 +115,7 @@ class Params(Hardware):
     )
     selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
-    steer_kanji: int = _param(6, "Kanji on which each rule is asked for alone.", ge=1)
+    steer_kanji: int = _param(4, "Kanji on which each rule is asked for alone.", ge=1)
     planted_stories: int = _param(150, "Sample stories for the search for planted styles.", ge=30)
 
     # Scoring

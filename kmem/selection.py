@@ -71,9 +71,8 @@ def ranked(
     )
     table["row"] = np.arange(len(table)) // p.candidates
     known = keywords.runs(library.story)
-    table = table[[bool(s) and not keywords.copies(s, known) for s in table.story]].drop_duplicates(
-        ["row", "story"]
-    )
+    table = table.drop_duplicates(["row", "story"])
+    table = table[[bool(story) and not keywords.copies(story, known) for story in table.story]]
     table["missing"] = [len(keywords.missing(s, wanted[row])) for s, row in zip(table.story, table.row)]
     table["passed"] = table.ended & (table.missing == 0)
     table = table[table.passed | ~table.groupby("row").passed.transform("any")]
@@ -94,9 +93,8 @@ def _obeyed(p: Params, table: pd.DataFrame, stories: pd.DataFrame, asked: list[l
     if len(leading):
         rules = sorted({rule for row in leading.row for rule in asked[row]})
         labels = lm2.label(p, stories.iloc[leading.row].assign(story=leading.story.to_numpy()), rules)
-        counts[leading.index] = (labels & np.array([np.isin(rules, asked[row]) for row in leading.row])).sum(
-            1
-        )
+        wanted = np.array([np.isin(rules, asked[row]) for row in leading.row])
+        counts[leading.index] = (labels & wanted).sum(1)
     return counts
 
 
