@@ -22,7 +22,7 @@ def _param(default: Any, description: str, **limits: Any) -> Any:
 class Hardware(BaseModel):
     """Where and how a run is carried out. Only `precision` can change a result."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
     device: Literal["auto", "cpu", "cuda", "mps"] = _param("auto", "CUDA, then Apple's MPS, then the CPU.")
     precision: Literal["auto", "float32", "bfloat16"] = _param(

@@ -41,7 +41,8 @@ def test_values_are_read_as_people_type_them():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("params/*.yaml")), ids=lambda path: path.stem)
 def test_a_profile_survives_the_trip_to_a_notebook(path):
     p = resolve(read_profile(str(path)))
-    assert resolve(json.loads(p.model_dump_json())) == p
+    again = resolve(json.loads(p.model_dump_json()))
+    assert repr(again) == repr(p)  # even 32 for 32.0 would change a stage's key
 
 
 def test_each_set_of_parameters_has_its_own_folder():
