@@ -98,7 +98,9 @@ def _novelty(stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
     """Diversity: the share of a story's word pairs that the writer used for no other kanji."""
     pairs = [list(pairwise(keywords.words(text))) for text in texts]
     kanji = Counter(pair for pair, _ in {(pair, k) for own, k in zip(pairs, stories.kanji) for pair in own})
-    return ratio([sum(kanji[pair] == 1 for pair in set(own)) for own in pairs], [len(own) for own in pairs])
+    return ratio(
+        [sum(kanji[pair] == 1 for pair in set(own)) for own in pairs], [len(own) or 1 for own in pairs]
+    )
 
 
 def likeness(p: Params, data: Data, stories: pd.DataFrame, texts: pd.Series) -> dict[str, np.ndarray]:
