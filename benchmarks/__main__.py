@@ -61,13 +61,9 @@ def steps(args: Namespace, table: pd.DataFrame) -> Iterator[bool]:
             yield race(args, field, precision, inputs.e_step(args, table[-1:], prompt)[:4], cases)
     prompt = "long" if args.llama_shape else "short"
     if "training" in args.steps:
-        pairs = inputs.three_rules(
-            args, inputs.take(table.sample(frac=1, random_state=0), 96 * n + 32), prompt
-        )
+        pairs = inputs.three_rules(args, inputs.take(table.sample(frac=1, random_state=0), 96 * n + 32), prompt)
         case = {f"Training, {96 * n} stories": ((pairs[32:], pairs[:32]), 96 * n, losses)}
-        yield race(
-            args, {"kmem": c.kmem_training, "TRL": c.trl_training}, fast, (pairs[:16], pairs[:1]), case
-        )
+        yield race(args, {"kmem": c.kmem_training, "TRL": c.trl_training}, fast, (pairs[:16], pairs[:1]), case)
     if "generation" in args.steps:
         asks = [ids for ids, _ in inputs.three_rules(args, inputs.take(one_each, 8 * n), prompt)]
         field = {"kmem": c.kmem_candidates, "generate": c.generate_candidates}
@@ -79,18 +75,11 @@ def steps(args: Namespace, table: pd.DataFrame) -> Iterator[bool]:
     if "traits" in args.steps:
         rng, size = np.random.default_rng(0), 93_000
         who, what = rng.zipf(1.1, size) % 4900, rng.integers(0, 2200, size)
-        z = (
-            rng.logistic(size=(size, 10))
-            < rng.normal(-1, 1, (4900, 10))[who] + rng.normal(0, 1, (2200, 10))[what]
-        )
+        z = rng.logistic(size=(size, 10)) < rng.normal(-1, 1, (4900, 10))[who] + rng.normal(0, 1, (2200, 10))[what]
         data = pd.DataFrame({"learner": who, "kanji": what}), z
         field = {"kmem": c.kmem_traits, "scikit-learn": c.sklearn_traits}
         yield race(
-            args,
-            field,
-            "float64",
-            (data[0][:500], z[:500]),
-            {f"h and g, {size} stories": (data, size, within(1e-3))},
+            args, field, "float64", (data[0][:500], z[:500]), {f"h and g, {size} stories": (data, size, within(1e-3))}
         )
     if "growth" in args.steps:
         sizes = (900, 9000) if args.llama_shape else (16 * n, 160 * n)
@@ -112,17 +101,11 @@ def main() -> None:
     parser.add_argument("--scale", type=int, default=1, help="multiply the inputs' size")
     parser.add_argument("--corpus", default="koohii")
     parser.add_argument("--lm1", default=Params().lm1)
-    parser.add_argument(
-        "--llama-shape", action="store_true", help="Llama-3.2-3B's shape, with random weights"
-    )
+    parser.add_argument("--llama-shape", action="store_true", help="Llama-3.2-3B's shape, with random weights")
     args = parser.parse_args()
     table = inputs.stories(args.corpus)
     print(devices.describe(), f"torch {torch.__version__}\n")
-    print(
-        "| Case | Peer | kmem, a second | Peer, a second | Times faster | Peak GB | Answers |\n"
-        + "|---" * 7
-        + "|"
-    )
+    print("| Case | Peer | kmem, a second | Peer, a second | Times faster | Peak GB | Answers |\n" + "|---" * 7 + "|")
     if not all(list(steps(args, table))):
         sys.exit("Some answers disagree.")
 

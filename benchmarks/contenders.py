@@ -109,9 +109,7 @@ def trl_training(args: Namespace, precision: str) -> Work:
                 disable_tqdm=True,
             )
             tokenizer = inputs.tokens(args.lm1).tokenizer
-            trainer = SFTTrainer(
-                model, config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
-            )
+            trainer = SFTTrainer(model, config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer)
             trainer.remove_callback(PrinterCallback)
             trainer.train()
             trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
@@ -136,12 +134,7 @@ def kmem_candidates(args: Namespace, precision: str) -> Work:
 def generate_candidates(args: Namespace, precision: str) -> Work:
     """model.generate in large batches, with the adapter merged."""
     model, end = inputs.model(args, precision).merge_and_unload(), inputs.tokens(args.lm1).end
-    sampling = {
-        "temperature": TEMPERATURE,
-        "top_k": decoding.TOP_K,
-        "top_p": 1.0,
-        "num_return_sequences": CANDIDATES,
-    }
+    sampling = {"temperature": TEMPERATURE, "top_k": decoding.TOP_K, "top_p": 1.0, "num_return_sequences": CANDIDATES}
 
     def work(data: tuple[list, bool]) -> Callable[[], list]:
         (prompts, greedy), written, size = data, [], _batch(32, 8)
@@ -152,9 +145,7 @@ def generate_candidates(args: Namespace, precision: str) -> Work:
                 for x in (batch, [torch.ones_like(prompt) for prompt in batch])
             )
             settings = {"eos_token_id": end, "pad_token_id": end, **({} if greedy else sampling)}
-            out = model.generate(
-                ids, attention_mask=mask, do_sample=not greedy, max_new_tokens=NEW_TOKENS, **settings
-            )
+            out = model.generate(ids, attention_mask=mask, do_sample=not greedy, max_new_tokens=NEW_TOKENS, **settings)
             written += out[:, ids.shape[1] :].tolist()
         return lambda: [row[: row.index(end) + 1] if end in row else row for row in written]
 
@@ -177,8 +168,7 @@ def sklearn_traits(args: Namespace, precision: str) -> Work:
     def work(data: tuple[pd.DataFrame, np.ndarray]) -> Callable[[], np.ndarray]:
         x = sparse.csr_array(OneHotEncoder().fit_transform(data[0][["learner", "kanji"]]))
         fits = [
-            LogisticRegression(C=10, fit_intercept=False, solver="newton-cg", tol=1e-9).fit(x, z)
-            for z in data[1].T
+            LogisticRegression(C=10, fit_intercept=False, solver="newton-cg", tol=1e-9).fit(x, z) for z in data[1].T
         ]
         return lambda: np.stack([fit.predict_proba(x)[:, 1] for fit in fits], 1)
 

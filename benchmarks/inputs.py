@@ -43,9 +43,7 @@ def model(args: Namespace, precision: str, learning: bool = False) -> torch.nn.M
         if args.llama_shape:
             base = AutoModelForCausalLM.from_config(LLAMA_3B, dtype=getattr(torch, precision))
         else:
-            base = AutoModelForCausalLM.from_pretrained(
-                hub.locate(args.lm1).folder, dtype=precision, use_kernels=False
-            )
+            base = AutoModelForCausalLM.from_pretrained(hub.locate(args.lm1).folder, dtype=precision, use_kernels=False)
     lora = Lora(128, 256, 0.2, "all-linear") if args.llama_shape else Lora(16, 32, 0.0, "all-linear")
     tuned = jobs.with_lora(base, lora)
     for name, weight in tuned.named_parameters():
@@ -80,9 +78,7 @@ def pairs(args: Namespace, table: pd.DataFrame, prompt: str, asked: list[list[in
 
 def e_step(args: Namespace, table: pd.DataFrame, prompt: str) -> list:
     """Each story under each of ten rules."""
-    return pairs(
-        args, table.iloc[np.repeat(np.arange(len(table)), 10)], prompt, [[k] for k in range(10)] * len(table)
-    )
+    return pairs(args, table.iloc[np.repeat(np.arange(len(table)), 10)], prompt, [[k] for k in range(10)] * len(table))
 
 
 def three_rules(args: Namespace, table: pd.DataFrame, prompt: str) -> list:

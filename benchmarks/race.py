@@ -33,18 +33,14 @@ def _time(contender: Callable, args: Namespace, precision: str, data: Any) -> tu
     return seconds, (torch.cuda.max_memory_allocated() if on_gpu else resident) / 1e9, answer()
 
 
-def race(
-    args: Namespace, field: dict[str, Callable], precision: str, warm_up: Any, cases: dict[str, tuple]
-) -> bool:
+def race(args: Namespace, field: dict[str, Callable], precision: str, warm_up: Any, cases: dict[str, tuple]) -> bool:
     """Print a row for each case and peer. A case is (data, how many items it has, how to compare answers)."""
     agreed = True
     with ExitStack() as stack:
         pools = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in field}
 
         def each(data: Any) -> dict[str, tuple]:
-            return {
-                name: pools[name].submit(_time, field[name], args, precision, data).result() for name in field
-            }
+            return {name: pools[name].submit(_time, field[name], args, precision, data).result() for name in field}
 
         each(warm_up)
         for case, (data, items, compare) in cases.items():
@@ -60,9 +56,5 @@ def race(
                 agreed &= same
                 spread = f"**{np.median(ratios):.1f}** ({min(ratios):.1f} to {max(ratios):.1f})"
                 cells = [f"{case}, {precision}", peer, f"{rate['kmem']:.1f}", f"{rate[peer]:.1f}", spread]
-                print(
-                    "|",
-                    " | ".join([*cells, f"{our_peak:.1f} / {peak:.1f}", how + " DISAGREE" * (not same)]),
-                    "|",
-                )
+                print("|", " | ".join([*cells, f"{our_peak:.1f} / {peak:.1f}", how + " DISAGREE" * (not same)]), "|")
     return agreed

@@ -36,11 +36,7 @@ def _marks(text: str) -> list[str]:
     words = re.findall(r"[a-z]+|[^\w\s]", text.lower().replace("“", '"').replace("”", '"'))
     kinds = {"CAPITALS": r"\b[A-Z]{3}", "Name": r"[a-z,] [A-Z][a-z]", "digit": r"\d", "kana": "[぀-ヿ]"}
     kinds |= {"kanji": "[一-鿿]", "short": r"^(\S+\s+){0,7}\S+$", "long": r"^(\S+\s+){45}"}
-    return [
-        *words,
-        f"^{words[:1]}",
-        *(f"<{kind}>" for kind, pattern in kinds.items() if re.search(pattern, text)),
-    ]
+    return [*words, f"^{words[:1]}", *(f"<{kind}>" for kind, pattern in kinds.items() if re.search(pattern, text))]
 
 
 _trained: dict[str, Any] = {}
@@ -54,9 +50,7 @@ def catalogue_logits(encoder: hub.Model, examples: list[list[str]], texts: list[
     from sklearn.linear_model import LogisticRegression
 
     def features(marks: Any, stories: list[str]) -> np.ndarray:
-        return np.hstack(
-            [marks.transform(stories).toarray(), 4 * encoders.sentence_vectors(encoder, stories)]
-        )
+        return np.hstack([marks.transform(stories).toarray(), 4 * encoders.sentence_vectors(encoder, stories)])
 
     if (key := store.digest(encoder, examples)) not in _trained:
         flat = [story for stories in examples for story in stories]

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kmem.endpoint import REFUSED, BadReply, Endpoint, Question, ask, fields
+from kmem.endpoint import REFUSED, BadReply, Endpoint
 from kmem.errors import KmemError
 from kmem.params import Params
 from kmem.prompts import render, template
+from kmem.questions import Question, ask, fields
 
 TEMPLATES = ("propose", "label", "rewrite", "comply")
 RULE_LENGTH = 300  # characters; the prompts ask for far fewer
@@ -78,12 +79,11 @@ class Chat:
 
     endpoint: Endpoint
     prompts: dict[str, str] = field(repr=False)
-    templates: str = field(default="", compare=False)
 
     @classmethod
     def from_params(cls, p: Params) -> "Chat":
         prompts = {name: template(name, p.templates) for name in TEMPLATES}
-        return cls(Endpoint.from_params(p, "lm2"), prompts, p.templates)
+        return cls(Endpoint.from_params(p, "lm2"), prompts)
 
     @property
     def name(self) -> str:
@@ -147,6 +147,3 @@ class Chat:
         replies = dict(zip(questions, ask(self.endpoint, batch, "Checking compliance", _few(batch))))
         found = {i: json.loads(reply)["follows"] for i, reply in replies.items() if isinstance(reply, str)}
         return [found.get(i, []) for i in range(len(asked))]
-
-    def shown(self, stories: pd.DataFrame, rules: list[str], most: int = 3) -> dict[str, str]:
-        return shown(stories, rules, self.templates, most)

@@ -6,10 +6,7 @@ import pandas as pd
 from kmem.corpus import HISTORY
 from kmem.personal import name
 
-_OVER_SFT, _OVER_COLD = (
-    f"{name(HISTORY)} minus SFT + selection, later stories",
-    f"{name(HISTORY)} minus {name(0)}",
-)
+_OVER_SFT, _OVER_COLD = (f"{name(HISTORY)} minus SFT + selection, later stories", f"{name(HISTORY)} minus {name(0)}")
 
 # claim, row, metric, the least value that meets it (for a loss, the most), and whether zero must be excluded
 BARS = [
@@ -40,9 +37,7 @@ def judge(scores: pd.DataFrame) -> pd.DataFrame:
             met = sign * value >= bar and (not clear or np.minimum(sign * low, sign * high) > 0)
             target = f"{bar:g} or more" if bar or not clear else "below 0" if sign < 0 else "above 0"
             rows.append((claim, row, metric, target, value, low, high, "met" if met else "not met"))
-    return pd.DataFrame(
-        rows, columns=["claim", "comparison", "measure", "target", "value", "low", "high", "verdict"]
-    )
+    return pd.DataFrame(rows, columns=["claim", "comparison", "measure", "target", "value", "low", "high", "verdict"])
 
 
 def findings(judged: pd.DataFrame) -> list[str]:

@@ -3,6 +3,7 @@
 import argparse
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 from kmem.errors import KmemError
@@ -29,40 +30,26 @@ def parameter_table() -> str:
     return "\n".join(["| Parameter | Default | Meaning |", "|---|---|---|", *rows])
 
 
-def _suggest(args: argparse.Namespace) -> None:
+def _for_learners(command: str, args: argparse.Namespace) -> None:
     from kmem import commands
 
-    commands.suggest(args)
-
-
-def _deck(args: argparse.Namespace) -> None:
-    from kmem import commands
-
-    commands.deck(args)
+    getattr(commands, command)(args)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "kmem", description="Learn the rules behind kanji mnemonics, and use them."
-    )
+    parser = argparse.ArgumentParser("kmem", description="Learn the rules behind kanji mnemonics, and use them.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     run = commands.add_parser("run", help="make every table and figure")
-    run.add_argument(
-        "profiles", nargs="*", help="profile names or YAML files; later ones win (default: quick)"
-    )
-    run.add_argument(
-        "-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter"
-    )
+    run.add_argument("profiles", nargs="*", help="profile names or YAML files; later ones win (default: quick)")
+    run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
     run.set_defaults(act=_run)
 
     init = commands.add_parser("init", help="copy the notebooks and profiles out for editing")
     init.add_argument("folder", type=Path)
     init.set_defaults(act=_init)
 
-    commands.add_parser("params", help="list the parameters").set_defaults(
-        act=lambda _: print(parameter_table())
-    )
+    commands.add_parser("params", help="list the parameters").set_defaults(act=lambda _: print(parameter_table()))
 
     suggest = commands.add_parser("suggest", help="write three stories for a kanji, in your style")
     suggest.add_argument("kanji")
@@ -70,25 +57,19 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("--meaning", default="", help="in place of the one already known")
     suggest.add_argument("--keywords", default="", help="the components' names, separated by ;")
     suggest.add_argument("--seed", type=int, default=0, help="another number gives other stories")
-    suggest.set_defaults(act=_suggest)
+    suggest.set_defaults(act=partial(_for_learners, "suggest"))
 
     deck = commands.add_parser("deck", help="make your style picture and an Anki deck")
     deck.add_argument("stories", type=Path, nargs="?", help="your Koohii export")
     deck.add_argument("--add", nargs="+", default=[], metavar="KANJI", help="also write stories for these")
     deck.add_argument("--kept", default="", help="the coach's kept stories (default: kept.json)")
     deck.add_argument("-o", "--output", type=Path, default=Path("kmem.apkg"))
-    deck.set_defaults(act=_deck)
+    deck.set_defaults(act=partial(_for_learners, "deck"))
 
     for command in (suggest, deck):
-        command.add_argument(
-            "--run", type=Path, help="the run whose model writes (default: the largest in runs/)"
-        )
-        command.add_argument(
-            "--like", nargs="+", type=int, default=[], metavar="N", help="rule numbers to follow"
-        )
-        command.add_argument(
-            "--name", action="append", default=[], metavar="PART=NAME", help="name a component"
-        )
+        command.add_argument("--run", type=Path, help="the run whose model writes (default: the largest in runs/)")
+        command.add_argument("--like", nargs="+", type=int, default=[], metavar="N", help="rule numbers to follow")
+        command.add_argument("--name", action="append", default=[], metavar="PART=NAME", help="name a component")
         command.add_argument("--writer", nargs=2, metavar=("MODEL", "URL"), help="let a chat endpoint write")
     return parser
 

@@ -35,10 +35,7 @@ def mixtures(points: np.ndarray, covariance: str, seed: int) -> dict[str, np.nda
         return {"bic": np.zeros(1), "labels": np.zeros(1, int)}
     # Members with a story or two share exact values. The floor on variance stops a cluster collapsing there.
     counts = range(1, max(1, min(MOST, len(np.unique(points, axis=0)) // 5)) + 1)
-    fits = [
-        GaussianMixture(n, covariance_type=covariance, reg_covar=0.05, n_init=5, random_state=seed)
-        for n in counts
-    ]
+    fits = [GaussianMixture(n, covariance_type=covariance, reg_covar=0.05, n_init=5, random_state=seed) for n in counts]
     bic = np.array([fit.fit(points).bic(points) for fit in fits])
     return {"bic": bic, "labels": fits[bic.argmin()].predict(points)}
 

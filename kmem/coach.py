@@ -9,10 +9,11 @@ from typing import Any
 import ipywidgets as w
 import pandas as pd
 
-from kmem import glyphs, keywords, mirror, tutor
+from kmem import cards, glyphs, keywords, mirror
 from kmem.errors import KmemError
+from kmem.naming import Unnamed
 from kmem.render import inert
-from kmem.tutor import Tutor, Unnamed
+from kmem.tutor import Tutor
 
 
 def _html(markup: str = "") -> w.HTML:
@@ -33,9 +34,7 @@ class Coach:
         self.kanji, self.meaning, self.words = (
             w.Text(description=name, continuous_update=False) for name in ("Kanji", "Meaning", "Keywords")
         )
-        self.ticks = [
-            w.Checkbox(indent=False, layout=w.Layout(width="24px", flex="none")) for _ in teacher.model.rules
-        ]
+        self.ticks = [w.Checkbox(indent=False, layout=w.Layout(width="24px", flex="none")) for _ in teacher.model.rules]
         self.draft = w.Textarea(placeholder="Write your story here", rows=3, layout=w.Layout(width="98%"))
         self.picture, self.feedback, self.status, self.offers = _html(), _html(), _html(), w.VBox()
         rules = [
@@ -71,7 +70,7 @@ class Coach:
 
     def open(self) -> None:
         kanji, self.about = self.kanji.value.strip(), None
-        card = tutor.kept(self.path).get(kanji, {})
+        card = cards.kept(self.path).get(kanji, {})
         self.picture.value, self.offers.children = glyphs.svg(kanji), []
         favourites = self.teacher.liked or self.teacher.favourites(kanji)[:1]
         for tick, rule in zip(self.ticks, self.teacher.model.rules):
@@ -84,20 +83,14 @@ class Coach:
     def describe(self) -> pd.DataFrame:
         self.about = None
         self.about = self.teacher.describe(self.kanji.value, self.meaning.value, self.words.value.split(";"))
-        self.meaning.placeholder, self.words.placeholder = (
-            self.about.meaning[0],
-            "; ".join(self.about.keywords[0]),
-        )
+        self.meaning.placeholder, self.words.placeholder = (self.about.meaning[0], "; ".join(self.about.keywords[0]))
         self.review()
         return self.about
 
     def suggest(self) -> None:
         about, self.status.value = self.describe(), "Writing…"
         rules = list(compress(self.teacher.model.rules, (tick.value for tick in self.ticks)))
-        offers, self.seed = (
-            self.teacher.suggest(about, rules, seed=self.seed).to_dict("records"),
-            self.seed + 1,
-        )
+        offers, self.seed = (self.teacher.suggest(about, rules, seed=self.seed).to_dict("records"), self.seed + 1)
         self.offers.children, self.status.value = [self._offer(offer) for offer in offers], ""
 
     def _offer(self, offer: dict[str, Any]) -> w.HBox:
@@ -114,7 +107,7 @@ class Coach:
         if self.about is None or not story:
             self.feedback.value = ""
             return
-        missing = keywords.missing(story, [self.about.meaning[0], *self.about.keywords[0]])
+        missing = keywords.missing(story, keywords.wanted(self.about)[0])
         named = f"<b>Missing:</b> {inert(', '.join(missing))}." if missing else "Every keyword is named."
         self.feedback.value = named
         if not self.draft.value[-1].isalpha() or not missing:  # between words, so that typing stays quick
@@ -124,13 +117,9 @@ class Coach:
             )
 
     def keep(self) -> None:
-        card = self.describe().iloc[0].to_dict() | {
-            "story": self.draft.value.strip(),
-            "source": "own",
-            "rules": [],
-        }
+        card = self.describe().iloc[0].to_dict() | {"story": self.draft.value.strip(), "source": "own", "rules": []}
         if self.origin:
             source = self.origin["source"] if card["story"] == self.origin["story"] else "edited"
             card |= {"source": source, "rules": self.origin["rules"]}
-        tutor.keep(self.path, card)
-        self.status.value = f"Kept. {inert(self.path.name)} holds {len(tutor.kept(self.path))}."
+        cards.keep(self.path, card)
+        self.status.value = f"Kept. {inert(self.path.name)} holds {len(cards.kept(self.path))}."

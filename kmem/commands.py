@@ -4,12 +4,13 @@ import logging
 import sys
 from argparse import Namespace
 
-from kmem import fitted, glyphs, mirror, setup, tutor
+from kmem import cards, fitted, glyphs, mirror, setup, store, tutor
 from kmem.chat import Chat
 from kmem.errors import KmemError
+from kmem.naming import Unnamed
 from kmem.params import resolve
 from kmem.reading import read_stories
-from kmem.tutor import Tutor, Unnamed
+from kmem.tutor import Tutor
 
 HOW = {"meaning": "--meaning WORD", "keywords": "--keywords 'A; B'"}
 
@@ -52,24 +53,24 @@ def suggest(args: Namespace) -> None:
 
 
 def deck(args: Namespace) -> None:
-    from kmem import figures, store
+    from kmem import figures
     from kmem.deck import write_deck
 
     if args.output.suffix != ".apkg":
         raise KmemError("The deck's name must end in .apkg.")
     teacher = _tutor(args)
     try:
-        cards = tutor.cards(teacher, tutor.kept(tutor.kept_file(args.kept)), args.add)
+        notes = cards.for_deck(teacher, cards.kept(cards.kept_file(args.kept)), args.add)
     except Unnamed as error:
         raise KmemError(f"{error} Give each, and a kanji's own meaning too, as --name PART=NAME.") from None
-    write_deck(cards, args.output)
-    with store.atomic(picture := args.output.with_suffix(".style.png")) as scratch:
-        figures.leanings(teacher.style.table).savefig(scratch, dpi=130)
+    write_deck(notes, args.output)
+    picture = args.output.with_suffix(".style.png")
+    store.write(picture, figures.png(figures.leanings(teacher.style.table)))
     print(teacher.style.summary)
     for k, row in enumerate(teacher.style.table.itertuples()):
         chances = f"You {row.you:.0%} ({row.low:.0%} to {row.high:.0%}), others {row.population:.0%}"
         print(f"{k + 1:3}. {row.rule}  {chances}")
         if row.your_example:
             print(f"     {row.your_example}")
-    kinds = ", ".join(f"{count:,} {source}" for source, count in cards.source.value_counts().items())
+    kinds = ", ".join(f"{count:,} {source}" for source, count in notes.source.value_counts().items())
     print(f"Style picture: {picture}\nDeck: {args.output} ({kinds})")

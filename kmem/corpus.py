@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kmem import encoders, endpoint, hub, koohii, store
+from kmem import encoders, hub, koohii, questions, store
 from kmem.errors import KmemError
 from kmem.params import PACKAGE, Params
 from kmem.reading import read_stories
@@ -38,16 +38,14 @@ def in_english(stories: list[str]) -> np.ndarray:
     names = "English French German Spanish Portuguese Italian Dutch Swedish Finnish Polish Indonesian"
     languages = [Language.from_str(name) for name in names.split()]
     detector = LanguageDetectorBuilder.from_languages(*languages).build()
-    return np.array(
-        [found == Language.ENGLISH for found in detector.detect_languages_in_parallel_of(stories)]
-    )
+    return np.array([found == Language.ENGLISH for found in detector.detect_languages_in_parallel_of(stories)])
 
 
 def toxic(p: Params, stories: list[str]) -> np.ndarray:
     if p.moderation == "none":
         return np.zeros(len(stories), bool)
     if p.moderation_url:
-        return endpoint.moderate(p, stories)
+        return questions.moderate(p, stories)
     return encoders.toxicity(hub.locate(p.moderation), stories) > p.toxicity
 
 
@@ -64,9 +62,7 @@ def split(stories: pd.DataFrame, turns: list[str]) -> pd.DataFrame:
             f"Too few learners to split: {len(learners)} pass the filters, and {len(turns)} are needed. "
             "A learner needs `min_stories` stories."
         )
-    return stories.assign(
-        split=stories.learner.map(dict(zip(learners, np.resize(turns, len(learners)).tolist())))
-    )
+    return stories.assign(split=stories.learner.map(dict(zip(learners, np.resize(turns, len(learners)).tolist()))))
 
 
 def subsample(stories: pd.DataFrame, share: float) -> pd.DataFrame:
@@ -93,9 +89,7 @@ def thin(stories: pd.DataFrame, size: int) -> pd.DataFrame:
     """Keep whole kanji, in a fixed random order, until training has `size` stories."""
     train = stories[stories.split == "train"]
     counts = train.kanji.value_counts().sort_index().sample(frac=1, random_state=0)
-    return stories[
-        (stories.split != "train") | stories.index.isin(_on_first_kanji(train, counts, size).index)
-    ]
+    return stories[(stories.split != "train") | stories.index.isin(_on_first_kanji(train, counts, size).index)]
 
 
 def in_order(stories: pd.DataFrame) -> pd.DataFrame:
@@ -131,16 +125,10 @@ def select(p: Params) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFram
     everyone = stories = steps[f"Learners with {p.min_stories} or more"] = split(stories, PAPER_ROUND)
     if p.subsample < 1:
         everyone = stories = steps["Subsample of learners"] = subsample(stories, p.subsample)
-    if (
-        p.block_learners
-        and len(stories) > p.block_stories
-        and stories.learner.nunique() > len(BLOCK_ROUND) + 1
-    ):
+    if p.block_learners and len(stories) > p.block_stories and stories.learner.nunique() > len(BLOCK_ROUND) + 1:
         stories = steps["Dense block"] = dense_block(stories, p.block_learners, p.block_stories)
         moved = everyone.learner.map(stories.groupby("learner").split.first())
-        everyone = everyone.assign(
-            split=moved.fillna(everyone.split.where(everyone.split == "train", "unused"))
-        )
+        everyone = everyone.assign(split=moved.fillna(everyone.split.where(everyone.split == "train", "unused")))
     if p.train_stories:
         stories = steps["Thinned by kanji"] = thin(stories, p.train_stories)
     return stories, everyone, steps

@@ -6,11 +6,11 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import genanki
 import pandas as pd
 
+from kmem import store
 from kmem.errors import KmemError
 
 # Anki updates a note only while these ids and the model's fields stay the same.
@@ -64,20 +64,12 @@ def write_deck(cards: pd.DataFrame, path: str | os.PathLike[str]) -> None:
             raise KmemError(f"There are two cards for {kanji}; a deck holds one story a kanji.")
         seen.add(kanji)
         keywords, rules = _joined(card["keywords"], " + "), _joined(card.get("rules", ""), "\n")
-        fields = [
-            _inert(text) for text in [card["meaning"], kanji, keywords, card["story"], rules, _MARKS[source]]
-        ]
+        fields = [_inert(text) for text in [card["meaning"], kanji, keywords, card["story"], rules, _MARKS[source]]]
         tags = [f"kmem::{source}"] + (["kmem::model-written"] if _MARKS[source] else [])
-        deck.add_note(
-            genanki.Note(model, fields, tags=tags, guid=genanki.guid_for("kmem", kanji), due=position)
-        )
-    path = Path(path)
+        deck.add_note(genanki.Note(model, fields, tags=tags, guid=genanki.guid_for("kmem", kanji), due=position))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, "deck")
-            genanki.Package(deck).write_to_file(draft)
-            draft.replace(path)
+        with store.atomic(Path(path)) as scratch:
+            genanki.Package(deck).write_to_file(scratch)
     except OSError as error:
         raise KmemError(f"Cannot write the deck to {path} ({error.strerror}).") from None
 

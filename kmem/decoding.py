@@ -87,9 +87,7 @@ class _Rows:
             tokens[row], positions[row] = r.tokens[-1], len(r.prompt) + len(r.tokens) - 1
         width = min(self.cache.shape[4], positions.max() // 16 * 16 + 16)
         rows, at = torch.arange(count, device=model.device), tree.send(positions, model)
-        mask = tree.additive(torch.arange(width, device=model.device) <= at[:, None], model.dtype)[
-            :, None, None
-        ]
+        mask = tree.additive(torch.arange(width, device=model.device) <= at[:, None], model.dtype)[:, None, None]
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
             keys, values = self.cache[layer, :, :count]

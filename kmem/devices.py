@@ -45,12 +45,7 @@ def memory() -> int:
 def describe() -> dict[str, Any]:
     on_gpu = device().type == "cuda"
     name = torch.cuda.get_device_name() if on_gpu else platform.machine()
-    return {
-        "device": device().type,
-        "name": name,
-        "cores": os.cpu_count(),
-        "memory_gb": round(memory() / 1e9),
-    }
+    return {"device": device().type, "name": name, "cores": os.cpu_count(), "memory_gb": round(memory() / 1e9)}
 
 
 def release() -> None:

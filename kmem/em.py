@@ -107,12 +107,7 @@ def rule_scores(
 
 
 def e_step(
-    p: Params,
-    lm: LM1,
-    stories: pd.DataFrame,
-    rules: list[str],
-    method: Method = PAPER,
-    where: np.ndarray | None = None,
+    p: Params, lm: LM1, stories: pd.DataFrame, rules: list[str], method: Method = PAPER, where: np.ndarray | None = None
 ) -> np.ndarray:
     """How well each rule explains each story: log-likelihood per token, or the gain over having no rule."""
     if not method.gain:
@@ -149,9 +144,7 @@ def rewrite_rules(
             outcome = "kept: the new rule explained held-out stories no better"
         else:
             rules[k], outcome = new, "rewritten"
-        record.append(
-            {"old": old, "proposed": new, "outcome": outcome, "exemplars": exemplars.index.tolist()}
-        )
+        record.append({"old": old, "proposed": new, "outcome": outcome, "exemplars": exemplars.index.tolist()})
     return rules, record
 
 
@@ -170,13 +163,7 @@ def thinned(z: np.ndarray, share: float, seed: list[int]) -> np.ndarray:
 
 
 def m_step(
-    p: Params,
-    data: Data,
-    lm: LM1,
-    number: int,
-    rules: list[str],
-    z: np.ndarray,
-    method: Method = PAPER,
+    p: Params, data: Data, lm: LM1, number: int, rules: list[str], z: np.ndarray, method: Method = PAPER
 ) -> State:
     """Fit h and g to z, fine-tune LM1 on each story with its rules, and take the validation loss."""
     fitted = traits.fit(data.train, z, None if method.fitted_prior else p.l2)

@@ -50,9 +50,7 @@ def like_bertscore(name: str, precision: str) -> Encoder:
 def _load(encoder: Encoder) -> tuple[Any, Any]:
     folder, cut = encoder.model.folder, {"num_hidden_layers": encoder.layers} if encoder.layers else {}
     network = getattr(_transformers(), encoder.kind).from_pretrained(folder, dtype=encoder.precision, **cut)
-    tokenizer = _transformers().AutoTokenizer.from_pretrained(
-        folder, **({"add_prefix_space": True} if cut else {})
-    )
+    tokenizer = _transformers().AutoTokenizer.from_pretrained(folder, **({"add_prefix_space": True} if cut else {}))
     return network.to(devices.device()), tokenizer
 
 
@@ -96,16 +94,12 @@ def class_scores(model: hub.Model, texts: list[Any], label: str) -> np.ndarray:
 
 
 def toxicity(model: hub.Model, texts: Sequence[str]) -> np.ndarray:
-    return np.array(
-        store.in_parts(lambda part: class_scores(model, part, ""), texts, PART, "Toxicity filter")
-    )
+    return np.array(store.in_parts(lambda part: class_scores(model, part, ""), texts, PART, "Toxicity filter"))
 
 
 def entailment(model: hub.Model, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
     """The probability that each pair's first text entails its second."""
-    return np.array(
-        store.in_parts(lambda x: class_scores(model, x, "entailment"), pairs, PART, "Checking rules")
-    )
+    return np.array(store.in_parts(lambda x: class_scores(model, x, "entailment"), pairs, PART, "Checking rules"))
 
 
 @store.stage(version=1)

@@ -14,7 +14,7 @@ def compute(p: Params) -> None:
     paper = systems.paper(p, data)
     ablations, controls = systems.ablations(p, data), systems.controls(p, data)
     for rows in (paper, ablations, controls):
-        scoreboard.score(p, data, rows if rows is paper else {"SFT": paper["SFT"]} | rows)
+        scoreboard.score(p, data, rows)
     personal.curve(p, data, paper | controls)
     obedience.steering(p, data)
     planted.search(p)

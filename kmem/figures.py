@@ -1,5 +1,6 @@
-"""Every picture. Each function returns a Matplotlib figure."""
+"""Every picture, as a Matplotlib figure."""
 
+import io
 import textwrap
 from collections.abc import Sequence
 
@@ -20,19 +21,23 @@ BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#8a8a8a"
 
 sns.set_theme("notebook", "ticks", "colorblind", rc={"axes.spines.top": False, "axes.spines.right": False})
 # The bundled font has the kanji. For simplified hanzi and hangul, the system's own fonts are tried too.
-_OTHER_SCRIPTS = {
-    "Noto Sans CJK JP",
-    "Noto Sans CJK SC",
-    "PingFang SC",
-    "Microsoft YaHei",
-    "Arial Unicode MS",
-}
+_OTHER_SCRIPTS = {"Noto Sans CJK JP", "Noto Sans CJK SC", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS"}
 _FONTS = ["DejaVu Sans", "IPAexGothic", *sorted(_OTHER_SCRIPTS.intersection(get_font_names()))]
 mpl.rcParams.update({"font.family": _FONTS, "text.parse_math": False, "pdf.fonttype": 42})
 
 
 def _new(width: float, height: float) -> Figure:
     return Figure((width, height), layout="constrained")
+
+
+def png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png", dpi=130)
+    return file.getvalue()
+
+
+def pdf(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return file.getvalue()
 
 
 def _labels(rules: Sequence[str]) -> list[str]:
@@ -87,12 +92,7 @@ def heatmaps(traits: Traits, held_out: pd.DataFrame, threshold: float) -> Figure
     unseen = sorted(set(held_out.kanji))
     on = pd.DataFrame(traits.cold_start(unseen) > threshold, unseen).astype(float)
     reach = max(traits.g.abs().max().max(), traits.h.abs().max().max())
-    shared = {
-        "cmap": "vlag",
-        "vmin": -reach,
-        "vmax": reach,
-        "cbar_kws": {"location": "bottom", "label": "log-odds"},
-    }
+    shared = {"cmap": "vlag", "vmin": -reach, "vmax": reach, "cbar_kws": {"location": "bottom", "label": "log-odds"}}
     switch = {"cmap": ["#eeeeee", BLUE], "vmin": -0.5, "vmax": 1.5}
     switch["cbar_kws"] = {"location": "bottom", "ticks": [0, 1], "label": "rule is off (0) or on (1)"}
     panels = [
@@ -102,9 +102,7 @@ def heatmaps(traits: Traits, held_out: pd.DataFrame, threshold: float) -> Figure
     ]
     figure = _new(12, 8.5)
     for ax, (title, values, style) in zip(figure.subplots(1, 3), panels):
-        values = values.iloc[np.argsort(values.to_numpy().argmax(1), kind="stable")].rename(
-            columns=lambda k: k + 1
-        )
+        values = values.iloc[np.argsort(values.to_numpy().argmax(1), kind="stable")].rename(columns=lambda k: k + 1)
         values = values.rename(index=lambda name: name[:16])
         sns.heatmap(values, ax=ax, yticklabels=-(-len(values) // 30), rasterized=True, **style)
         ax.set(title=title, xlabel="rule", ylabel="")
@@ -140,9 +138,7 @@ def pca(clusters: Clusters) -> Figure:
             bbox=box,
             arrowprops={"arrowstyle": "-", "color": "k"},
         )
-    ax.set(
-        xlabel=f"first component ({share[0]:.0%} of variance)", ylabel=f"second component ({share[1]:.0%})"
-    )
+    ax.set(xlabel=f"first component ({share[0]:.0%} of variance)", ylabel=f"second component ({share[1]:.0%})")
     figure.legend(loc="outside right upper", frameon=False)
     return figure
 
@@ -184,9 +180,7 @@ def leanings(style: pd.DataFrame) -> Figure:
     ax = figure.subplots()
     ax.hlines(style.label, style.low, style.high, color=BLUE, lw=2)
     ax.scatter(style.you, style.label, color=BLUE, s=60, label="you, with a 95% interval", zorder=3)
-    ax.scatter(
-        style.population, style.label, color=ORANGE, marker="|", s=220, lw=2.5, label="the typical learner"
-    )
+    ax.scatter(style.population, style.label, color=ORANGE, marker="|", s=220, lw=2.5, label="the typical learner")
     ax.set(xlabel="chance that a story follows the rule", xlim=(0, 1))
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure

@@ -34,6 +34,9 @@ class Fitted:
     library: pd.DataFrame  # training stories, which selection compares candidates with
     book: pd.DataFrame  # by kanji: its meaning and keywords in the corpus
 
+    def keywords(self, kanji: str) -> list[str]:
+        return list(self.book.keywords.get(kanji, []))
+
 
 def _keep(folder: Path, content: bytes, suffix: str) -> str:
     name = hashlib.sha256(content).hexdigest() + suffix
@@ -94,28 +97,12 @@ def load(folder: Path) -> Fitted:
     if record["format"] > FORMAT:
         raise KmemError(f"{folder} was written by a newer kmem. Upgrade to open it.")
     files = {role: folder.absolute() / name for role, name in record["files"].items()}
-    if (
-        not all(path.exists() for path in files.values())
-        or store.checksum(files["adapter"]) != files["adapter"].stem
-    ):
+    if not all(path.exists() for path in files.values()) or store.checksum(files["adapter"]) != files["adapter"].stem:
         raise KmemError(f"The model in {folder} is damaged. Repeat its run, which will reuse its stages.")
     source = {"prompt": str(files["prompt"]), "corpus": "sample" if record["sample"] else ""}
     p = Params(**record["parameters"] | source | ({} if record["from_catalogue"] else {"checked": 0}))
     h, g, centres = (pd.DataFrame(record[name]).T for name in ("h", "g", "centres"))
-    lm = LM1(
-        hub.locate(record["lm1"]), devices.precision("auto"), Lora(**record["lora"]), str(files["adapter"])
-    )
-    traits, book = (
-        Traits(h, g, np.array(record["variance"])),
-        pd.read_parquet(files["book"]).set_index("kanji"),
-    )
-    return Fitted(
-        p,
-        record["from_catalogue"],
-        record["rules"],
-        traits,
-        centres,
-        lm,
-        pd.read_parquet(files["library"]),
-        book,
-    )
+    lm = LM1(hub.locate(record["lm1"]), devices.precision("auto"), Lora(**record["lora"]), str(files["adapter"]))
+    traits = Traits(h, g, np.array(record["variance"]))
+    library, book = pd.read_parquet(files["library"]), pd.read_parquet(files["book"]).set_index("kanji")
+    return Fitted(p, record["from_catalogue"], record["rules"], traits, centres, lm, library, book)

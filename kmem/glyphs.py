@@ -15,16 +15,7 @@ if TYPE_CHECKING:
 
 CREDIT = "Strokes and components from KanjiVG (kanjivg.tagaini.net), © Ulrich Apel, CC BY-SA 3.0."
 
-_COLOURS = [
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#882255",
-    "#999933",
-]  # Okabe-Ito, Tol
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#882255", "#999933"]  # Okabe-Ito, Tol
 _GREY = "#666666"  # strokes that belong to no named component
 _SIZE = 109  # the side of KanjiVG's canvas
 _SVG, _KVG = "{http://www.w3.org/2000/svg}", "{http://kanjivg.tagaini.net}"
@@ -71,9 +62,7 @@ def draw(kanji: str, ax: "Axes", names: Sequence[str] = ()) -> None:
         text.set_fontsize(_text_size(kanji) * unit)
     for path, colour in strokes:
         ax.add_patch(
-            PathPatch(
-                parse_path(path), fill=False, ec=colour, lw=4 * unit, capstyle="round", joinstyle="round"
-            )
+            PathPatch(parse_path(path), fill=False, ec=colour, lw=4 * unit, capstyle="round", joinstyle="round")
         )
     if parts := components(kanji):
         in_font = get_font(get_font_ttf_path()).get_char_index  # it lacks a few rare components
@@ -82,13 +71,7 @@ def draw(kanji: str, ax: "Axes", names: Sequence[str] = ()) -> None:
             labels = [f"{part} {name}" if in_font(ord(part)) else name for part, name in zip(parts, names)]
         handles = [Line2D([], [], color=_colour(i), lw=4) for i in range(len(parts))]
         legend = ax.legend(
-            handles,
-            labels,
-            prop=font,
-            frameon=False,
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            handlelength=1,
+            handles, labels, prop=font, frameon=False, loc="upper center", bbox_to_anchor=(0.5, 0), handlelength=1
         )
         for label in legend.get_texts():
             label.set_parse_math(False)

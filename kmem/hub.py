@@ -63,11 +63,7 @@ def _snapshot(name: str, files: tuple[str, ...]) -> str:
     from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
 
     repo, _, revision = name.partition("@")
-    wanted: dict = {
-        "revision": revision or REVISIONS.get(repo),
-        "allow_patterns": [*files],
-        "ignore_patterns": "*/*",
-    }
+    wanted: dict = {"revision": revision or REVISIONS.get(repo), "allow_patterns": [*files], "ignore_patterns": "*/*"}
     try:
         with suppress(LocalEntryNotFoundError):
             return snapshot_download(repo, local_files_only=True, **wanted)

@@ -78,9 +78,7 @@ def tune(lm: LM1, pairs: list[tuple[str, str]], recipe: Recipe, checkpoint: Path
         torch.manual_seed(recipe.seed)
         held.wrap(recipe.lora)
     ids = held.tokens.pairs([prompt for prompt, _ in pairs], [story for _, story in pairs])
-    training.train(
-        held.model, ids, recipe.learning_rate, recipe.batch_size, recipe.epochs, recipe.seed, checkpoint
-    )
+    training.train(held.model, ids, recipe.learning_rate, recipe.batch_size, recipe.epochs, recipe.seed, checkpoint)
     weights = get_peft_model_state_dict(held.model, save_embedding_layers=False)
     return {name: w.float().cpu().numpy() for name, w in weights.items()}
 

@@ -8,9 +8,10 @@ import pandas as pd
 
 from kmem import lm1
 from kmem.chat import quote
-from kmem.endpoint import Endpoint, Question, ask
+from kmem.endpoint import Endpoint
 from kmem.params import Params
 from kmem.prompts import render, template
+from kmem.questions import Question, ask
 
 _VERDICT = re.compile(
     r"(?:(?:\[RESULT\]|\bResult:)[\s:*(\[\"'“]*(?:Response )?|\[Response )([AB])(?:[^\w\n]|</s>)*$",

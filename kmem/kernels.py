@@ -59,12 +59,7 @@ def _plain_lora(layer: Any) -> str | None:
     if (type(layer).__module__, type(layer).__name__) != ("peft.tuners.lora.layer", "Linear"):
         return None
     names = [name for name in layer.active_adapters if name in layer.lora_A]
-    odd = (
-        layer.merged
-        or layer.disable_adapters
-        or layer.lora_variant
-        or type(layer.base_layer) is not nn.Linear
-    )
+    odd = layer.merged or layer.disable_adapters or layer.lora_variant or type(layer.base_layer) is not nn.Linear
     return names[0] if len(names) == 1 and not odd and layer.lora_B[names[0]].bias is None else None
 
 
@@ -162,9 +157,7 @@ def tuned(model: Any) -> Iterator[None]:
     )
     before = {layer: vars(layer).get("forward") for layer in model.modules()}
     usual = [m for m, own in before.items() if not own or getattr(own, "__func__", None) is type(m).forward]
-    lent = {
-        layer: forward for layer in usual if (forward := _replacement(layer, pack))
-    }  # hooks are left alone
+    lent = {layer: forward for layer in usual if (forward := _replacement(layer, pack))}  # hooks are left alone
     try:
         for layer, forward in lent.items():
             vars(layer)["forward"] = forward

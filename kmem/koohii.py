@@ -11,9 +11,7 @@ import pandas as pd
 from kmem import store
 from kmem.errors import KmemError
 
-SOURCE = (
-    "https://raw.githubusercontent.com/aficiomaquinas/rtk/22c495da41a14448ca0aeefd909b8ba4dce729d7/_code/"
-)
+SOURCE = "https://raw.githubusercontent.com/aficiomaquinas/rtk/22c495da41a14448ca0aeefd909b8ba4dce729d7/_code/"
 FILES = {
     "koohii.rds": "851571bce20542fad079cab501fd52081a4e2e528a74b4ac0de7fb8b3dd4e365",
     "database.csv": "7f91e95b922a6544d55f7ecb01ccd7ce005ca429a180a638d097373113b36d25",
@@ -50,9 +48,7 @@ def fetch(name: str) -> Path:
 
     try:
         download = pooch.HTTPDownloader(timeout=20)
-        return Path(
-            pooch.retrieve(SOURCE + name, FILES[name], name, store.root / "koohii", downloader=download)
-        )
+        return Path(pooch.retrieve(SOURCE + name, FILES[name], name, store.root / "koohii", downloader=download))
     except requests.RequestException as error:
         raise Unreachable(f"{SOURCE + name} could not be downloaded ({type(error).__name__}).") from None
     except ValueError:

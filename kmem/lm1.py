@@ -83,9 +83,7 @@ def lm1_texts(lm: LM1, asks: list[Ask], limit: int) -> list[tuple[str, bool]]:
     return _run("write", lm, asks, limit)
 
 
-def score(
-    lm: LM1, prompts: Sequence[str], stories: Sequence[str], label: str
-) -> tuple[np.ndarray, np.ndarray]:
+def score(lm: LM1, prompts: Sequence[str], stories: Sequence[str], label: str) -> tuple[np.ndarray, np.ndarray]:
     """Each story's summed log-probability given its prompt, and its tokens, the end token included."""
     rows = store.in_parts(lambda part: lm1_scores(lm, part), list(zip(prompts, stories)), PART, label)
     sums, tokens = np.array(rows).reshape(-1, 2).T

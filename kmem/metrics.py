@@ -38,15 +38,14 @@ def rouge(references: list[str], candidates: list[str], stemmer: bool) -> np.nda
     latin = RougeScorer(ROUGE, use_stemmer=stemmer)
     other = RougeScorer(ROUGE, tokenizer=SimpleNamespace(tokenize=keywords.words))
     scorer = latin if np.mean([c.isascii() for c in "".join(references)]) > 0.5 else other
-    return np.array(
-        [[s.fmeasure for s in scorer.score(*pair).values()] for pair in zip(references, candidates)]
-    )
+    return np.array([[s.fmeasure for s in scorer.score(*pair).values()] for pair in zip(references, candidates)])
 
 
 def _masked(stories: pd.DataFrame, texts: Iterable[str]) -> list[str]:
     """Without the meaning and keywords, which every story on a kanji shares whoever wrote it."""
-    wanted = ([meaning, *names] for meaning, names in zip(stories.meaning, stories.keywords))
-    patterns = ("|".join(rf"\b{re.escape(keywords.bare(word))}" for word in words) for words in wanted)
+    patterns = (
+        "|".join(rf"\b{re.escape(keywords.bare(word))}" for word in words) for words in keywords.wanted(stories)
+    )
     return [re.sub(pattern, "_", text, flags=re.IGNORECASE) for pattern, text in zip(patterns, texts)]
 
 
@@ -55,9 +54,7 @@ def ngram_overlaps(corpus: list[str], references: list[str], texts: list[str]) -
     """The Tanimoto coefficient of character n-grams. A cosine would reward a text for being long."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    ngrams = TfidfVectorizer(
-        analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True, norm=None
-    )
+    ngrams = TfidfVectorizer(analyzer="char", ngram_range=(1, 3), lowercase=False, sublinear_tf=True, norm=None)
     a, b = map(ngrams.fit(corpus).transform, (texts, references))
     shared, ours, theirs = (np.ravel(x.multiply(y).sum(1)) for x, y in ((a, b), (a, a), (b, b)))
     return shared / np.maximum(ours + theirs - shared, 1e-9)
@@ -98,9 +95,7 @@ def _novelty(stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
     """Diversity: the share of a story's word pairs that the writer used for no other kanji."""
     pairs = [list(pairwise(keywords.words(text))) for text in texts]
     kanji = Counter(pair for pair, _ in {(pair, k) for own, k in zip(pairs, stories.kanji) for pair in own})
-    return ratio(
-        [sum(kanji[pair] == 1 for pair in set(own)) for own in pairs], [len(own) or 1 for own in pairs]
-    )
+    return ratio([sum(kanji[pair] == 1 for pair in set(own)) for own in pairs], [len(own) or 1 for own in pairs])
 
 
 def likeness(p: Params, data: Data, stories: pd.DataFrame, texts: pd.Series) -> dict[str, np.ndarray]:
@@ -115,7 +110,7 @@ def measure(p: Params, data: Data, systems: Systems, stories: pd.DataFrame | Non
     """Every metric that compares a system's stories with the learners' own."""
     stories = data.held_out if stories is None else stories
     references, known = stories.story.tolist(), keywords.runs(data.library.story)
-    wanted = [[meaning, *names] for meaning, names in zip(stories.meaning, stories.keywords)]
+    wanted = keywords.wanted(stories)
     written = [system.text.tolist() for system in systems.values()]
     bert = encoders.bertscore(p.bertscore, references * len(written), [t for texts in written for t in texts])
     measures: Measures = {}
@@ -135,13 +130,14 @@ def measure(p: Params, data: Data, systems: Systems, stories: pd.DataFrame | Non
     return measures
 
 
-def contests(p: Params, data: Data, systems: Systems, measures: Measures, sft: str = "SFT") -> None:
-    """Add each system's win rates against SFT to `measures`: by character n-grams, and by the judge."""
+def contests(p: Params, data: Data, systems: Systems, measures: Measures, sft: pd.Series) -> None:
+    """Add each system's win rates against SFT's texts to `measures`: by character n-grams, and by the judge."""
     stories = data.held_out
-    cases = stories.assign(example=corpus.previous(stories), theirs=systems[sft].text)
+    cases = stories.assign(example=corpus.previous(stories), theirs=sft)
+    to_beat = likeness(p, data, stories, sft)["style_similarity"][:, 0]
     for name, system in systems.items():
         m = measures[name]
-        lead = m["style_similarity"][:, 0] - measures[sft]["style_similarity"][:, 0]
+        lead = m["style_similarity"][:, 0] - to_beat
         m["ngram_win_rate"] = ratio((np.sign(lead) + 1) / 2)
         if p.judge != "none":
             v = judge.verdicts(p, cases.assign(ours=system.text))

@@ -58,21 +58,13 @@ def style(model: Fitted, stories: pd.DataFrame, liked: Sequence[str] = ()) -> St
         h, spread = traits.of_learner([""] * len(ticks), ticks)
         examples, basis = np.full(len(h), ""), "the rules that you like" if liked else "the typical learner"
     g = traits.g.mean().to_numpy()
-    chances = {
-        "you": h,
-        "low": h - 1.96 * spread,
-        "high": h + 1.96 * spread,
-        "population": traits.h.mean().to_numpy(),
-    }
+    chances = {"you": h, "low": h - 1.96 * spread, "high": h + 1.96 * spread, "population": traits.h.mean().to_numpy()}
     table = pd.DataFrame(
         {"rule": model.rules, **{k: expit(x + g) for k, x in chances.items()}, "your_example": examples}
     )
     cluster = str(((model.centres - h) ** 2).sum(axis=1).idxmin())
     return Style(
-        h,
-        table,
-        cluster,
-        f"Based on {basis}. Your nearest learner cluster is {cluster} of {len(model.centres)}.",
+        h, table, cluster, f"Based on {basis}. Your nearest learner cluster is {cluster} of {len(model.centres)}."
     )
 
 

@@ -17,9 +17,7 @@ from kmem.systems import Systems
 def follows(p: Params, pairs: Iterable[tuple[str, str]]) -> np.ndarray:
     """Whether the entailment model finds that each (story, rule) pair's story follows the rule."""
     known = catalogue.entries()
-    claims = [
-        (s, known[r]["hypothesis"] if r in known else f"The text follows this advice: {r}") for s, r in pairs
-    ]
+    claims = [(s, known[r]["hypothesis"] if r in known else f"The text follows this advice: {r}") for s, r in pairs]
     return encoders.entailment(hub.locate(p.checker), claims) > 0.5
 
 
@@ -29,18 +27,12 @@ def compliance(p: Params, data: Data, systems: Systems) -> pd.DataFrame:
     for name, system in systems.items():
         counts = system.asked.map(len).to_numpy()
         if keyless:
-            found = follows(
-                p, [(text, rule) for text, rules in zip(system.text, system.asked) for rule in rules]
-            )
+            found = follows(p, [(text, rule) for text, rules in zip(system.text, system.asked) for rule in rules])
             verdicts = [part.tolist() for part in np.split(found, counts.cumsum()[:-1])]
         else:
-            verdicts = Chat.from_params(p).obeyed(
-                data.held_out.assign(story=system.text), system.asked.tolist()
-            )
+            verdicts = Chat.from_params(p).obeyed(data.held_out.assign(story=system.text), system.asked.tolist())
         measures[name] = {
-            "entailed_compliance" if keyless else "compliance": ratio(
-                [np.mean(v) if v else np.nan for v in verdicts]
-            ),
+            "entailed_compliance" if keyless else "compliance": ratio([np.mean(v) if v else np.nan for v in verdicts]),
             "share_checked": ratio([bool(v) for v in verdicts]),
             "rules_per_prompt": ratio(counts),
             "share_with_no_rule": ratio(counts == 0),
@@ -70,9 +62,7 @@ def steering(p: Params, data: Data) -> pd.DataFrame:
         for rule, (yes, no) in zip(["all rules", *state.rules], [found.mean(0), *found.astype(float)]):
             for metric, values in (("asked", yes), ("not_asked", no), ("steering", yes - no)):
                 value = intervals.estimate(kanji.kanji.tolist(), ratio(values), None, p.resamples, p.seed)
-                rows.append(
-                    (f"{name}: {rule}", metric, *value, np.nan, f"on {len(kanji)} kanji, by {p.checker}")
-                )
+                rows.append((f"{name}: {rule}", metric, *value, np.nan, f"on {len(kanji)} kanji, by {p.checker}"))
     return pd.DataFrame(rows, columns=intervals.COLUMNS)
 
 

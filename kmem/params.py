@@ -52,18 +52,12 @@ class Params(Hardware):
     toxicity: float = _param(0.5, "A local classifier removes stories that score above this.", gt=0, le=1)
     subsample: float = _param(1.0, "The share of each split's learners to keep.", gt=0, le=1)
     block_learners: int = _param(60, "Work on the most active training learners only. 0: all.", ge=0)
-    block_stories: int = _param(
-        530, "Their most shared kanji are taken until it has this many stories.", ge=30
-    )
+    block_stories: int = _param(530, "Their most shared kanji are taken until it has this many stories.", ge=30)
     train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
-    evaluate_on: Literal["test", "validation"] = _param(
-        "test", "Whose stories are scored. Tune on validation."
-    )
+    evaluate_on: Literal["test", "validation"] = _param("test", "Whose stories are scored. Tune on validation.")
 
     # LM1
-    lm1: str = _param(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", "A chat model: `name`, `name@revision`, a folder."
-    )
+    lm1: str = _param("HuggingFaceTB/SmolLM2-135M-Instruct", "A chat model: `name`, `name@revision`, a folder.")
     prompt: str = _param("short", "LM1's prompt: `short`, `long` (the paper's fields) or a Jinja file.")
     lora_rank: int = _param(16, "LoRA's rank.", ge=1, le=1024)
     lora_alpha: float = _param(32, "LoRA's scale.", gt=0)
@@ -102,17 +96,13 @@ class Params(Hardware):
     plus_vet: bool = _param(True, "Keep a rewritten rule only if it explains validation stories better.")
     plus_reseed: float = _param(0.1, "Redraw a rule rarer than this from stories that have none.", ge=0, le=1)
     plus_relabel: bool = _param(True, "Have LM2 label the stories again once the rules are rewritten.")
-    plus_rule_dropout: float = _param(
-        0.4, "The share of training prompts cut to one rule or none.", ge=0, le=1
-    )
+    plus_rule_dropout: float = _param(0.4, "The share of training prompts cut to one rule or none.", ge=0, le=1)
     plus_fitted_prior: bool = _param(True, "Fit the priors on h and g, in place of the weak penalty.")
     plus_threshold: float = _param(0.35, "`threshold` for EM+, whose stories have fewer rules.", gt=0, lt=1)
     candidates: int = _param(16, "Stories drawn before one is chosen.", ge=1, le=256)
     candidate_tokens: int = _param(64, "A longer candidate is dropped.", ge=4, le=2048)
     temperature: float = _param(0.7, "The candidates' sampling temperature.", gt=0, le=2)
-    nudge: float = _param(
-        3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20
-    )
+    nudge: float = _param(3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20)
     selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
     steer_kanji: int = _param(4, "Kanji on which each rule is asked for alone.", ge=1)
@@ -138,9 +128,7 @@ class Params(Hardware):
     @model_validator(mode="after")
     def _possible(self) -> "Params":
         if not all(self.rules_per_story <= k <= 40 for k in (self.K, *self.ablate_K)):
-            raise ValueError(
-                f"K and ablate_K must lie between rules_per_story ({self.rules_per_story}) and 40"
-            )
+            raise ValueError(f"K and ablate_K must lie between rules_per_story ({self.rules_per_story}) and 40")
         if 0 < self.block_learners < 10:
             raise ValueError("block_learners must be 0, or at least 10 so that the block can be split")
         if self.lm2 != "catalogue" and not (self.lm2_url or os.environ.get("OPENAI_BASE_URL")):

@@ -28,10 +28,7 @@ def chances(p: Params, state: State, history: pd.DataFrame, stories: pd.DataFram
     """(stories, rules) probabilities, from g and from each learner's first `known` stories alone."""
     z = lm2.label(p, history, state.rules)
     own = {learner: rows[:known] for learner, rows in history.groupby("learner").indices.items()}
-    h = {
-        learner: state.traits.of_learner(history.kanji.iloc[rows], z[rows])[0]
-        for learner, rows in own.items()
-    }
+    h = {learner: state.traits.of_learner(history.kanji.iloc[rows], z[rows])[0] for learner, rows in own.items()}
     return expit(np.stack([h[learner] for learner in stories.learner]) + state.traits.of_kanji(stories.kanji))
 
 
@@ -65,9 +62,7 @@ def curve(p: Params, data: Data, rows: Systems) -> pd.DataFrame:
     for known in KNOWN:
         measures[name(known)]["mixture_loss"] = metrics.ratio(mixture_nats(sums, chance[known]), tokens)
     measures = {row: {metric: m[metric] for metric in SHOWN if metric in m} for row, m in measures.items()}
-    pairs = [
-        (name(HISTORY), other) for other in (name(0), "SFT + selection, later stories", "ICL, later stories")
-    ]
+    pairs = [(name(HISTORY), other) for other in (name(0), "SFT + selection, later stories", "ICL, later stories")]
     parts = (
         scoreboard.table(p, stories.learner, measures),
         scoreboard.differences(p, stories.learner, measures, pairs),

@@ -39,9 +39,7 @@ def search(p: Params) -> tuple[pd.DataFrame, pd.DataFrame]:
     p, data, truth = setting(p)
     rng, styles = np.random.default_rng(p.seed), list(truth.columns)
     hidden = list(rng.choice(styles, len(styles) // 2, replace=False))
-    decoys = rng.choice(
-        [rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False
-    )
+    decoys = rng.choice([rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False)
     first = [str(rule) for rule in (*(s for s in styles if s not in hidden), *decoys)]
     stories = data.validation
     learner = pd.factorize(stories.learner)[0]

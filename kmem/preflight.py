@@ -2,7 +2,7 @@
 
 import json
 
-from kmem import corpus, devices, encoders, endpoint, hub, store, tables
+from kmem import corpus, devices, encoders, hub, questions, store, tables
 from kmem.catalogue import ENCODER
 from kmem.endpoint import Endpoint
 from kmem.errors import KmemError
@@ -13,7 +13,7 @@ from kmem.reading import read_stories
 @store.stage(version=1)
 def answered(server: Endpoint) -> bool:
     """A stage, so that a resumed run does not pay for the check again."""
-    endpoint.check(server)
+    questions.check(server)
     return True
 
 
@@ -43,15 +43,10 @@ def _need(p: Params, name: str, training: bool) -> float:
     """Roughly the bytes that a Llama-like model takes at work, from its config alone."""
     c = json.loads(hub.config(name).read_bytes())
     width, layers = c.get("hidden_size", 0), c.get("num_hidden_layers", 0)
-    inner, size = (
-        c.get("intermediate_size") or 4 * width,
-        2 if devices.precision(p.precision) == "bfloat16" else 4,
-    )
+    inner, size = (c.get("intermediate_size") or 4 * width, 2 if devices.precision(p.precision) == "bfloat16" else 4)
     weights = layers * width * (3 * width + 3 * inner) + c.get("vocab_size", 0) * width
     lora = layers * p.lora_rank * (10 * width + 3 * inner) * 16
-    activations = (
-        layers * (12 * width + 5 * inner) * size * (4096 if devices.device().type == "cuda" else 1536)
-    )
+    activations = layers * (12 * width + 5 * inner) * size * (4096 if devices.device().type == "cuda" else 1536)
     return weights * size + (lora + activations if training else weights * size / 2)
 
 
@@ -79,8 +74,6 @@ def check(p: Params) -> None:
         (calls, tokens), where = expected_use(p), "; ".join(map(str, servers))
         print(f"With nothing cached, expect up to {calls:,} calls and {tokens:,} tokens at {where}.")
         if calls > p.max_calls or tokens > p.max_tokens:
-            raise KmemError(
-                f"That passes max_calls ({p.max_calls:,}) or max_tokens ({p.max_tokens:,}). Raise it."
-            )
+            raise KmemError(f"That passes max_calls ({p.max_calls:,}) or max_tokens ({p.max_tokens:,}). Raise it.")
         for server in servers:
             answered(server)

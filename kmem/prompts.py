@@ -52,9 +52,7 @@ def for_stories(
         return render(text, kanji=kanji, meaning=meaning, keywords=keywords, **more)
 
     shared = cache(fill)  # stories on one kanji then share one string
-    rows = zip(
-        stories.kanji, stories.meaning, map(tuple, stories.keywords), asked or nothing, examples or nothing
-    )
+    rows = zip(stories.kanji, stories.meaning, map(tuple, stories.keywords), asked or nothing, examples or nothing)
     return [
         fill(kanji, meaning, words, tuple(rules or ()), example)
         if example

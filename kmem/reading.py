@@ -19,9 +19,8 @@ COLUMNS = ["learner", "kanji", "meaning", "keywords", "story", "date"]
 _log = logging.getLogger("kmem")
 _EXPORT_ONLY = ["framenr", "keyword", "last_edited"]
 _STARRED = re.compile(r"\(★\sstory\sby\s.+\)$")
-_PRIMITIVE = re.compile(
-    r"\*([^*\s](?:[^*]*[^*\s])?)\*"
-)  # no space just inside a mark, so a stray * is passed
+_PRIMITIVE = re.compile(r"\*([^*\s](?:[^*]*[^*\s])?)\*")  # no space just inside a mark, so a stray * is passed
+_GARBLED = "(?:[\x80-\u02ff\u2010-\u2122\uff61-\uff9f].?)+"  # two-byte characters, read one byte at a time
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NO_DATE = ["", "-", "na", "n/a", "nan", "nat", "none", "null", "0000-00-00 00:00:00"]
 _DAY_AND_MONTH = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?"
@@ -59,6 +58,9 @@ def _check_cells(table: pd.DataFrame) -> None:
     _refuse(table.story, table.story.str.len() > MAX_STORY_CHARS, f"is over {MAX_STORY_CHARS:,} characters")
     lost = table.kanji.str.fullmatch(r"[?\ufffd]+")
     _refuse(table.kanji, lost, "was lost when the file was saved; save the original as CSV UTF-8")
+    garbled = table.kanji.str.fullmatch(_GARBLED) & (table.kanji.str.len() > 1)
+    if garbled.mean() > 0.5:
+        _refuse(table.kanji, garbled, "is in an encoding that could not be told; save the file as CSV UTF-8")
 
 
 def _refuse(cells: pd.Series, wrong: pd.Series, problem: str) -> None:
@@ -85,13 +87,9 @@ def _from_export(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.Series
 def _from_corpus(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
     spellings: dict[str, list[str]] = {}
     for learner in table.learner.unique():
-        spellings.setdefault(unicodedata.normalize("NFKC", learner).casefold().rstrip("."), []).append(
-            learner
-        )
+        spellings.setdefault(unicodedata.normalize("NFKC", learner).casefold().rstrip("."), []).append(learner)
     if alike := [names for names in spellings.values() if len(names) > 1]:
-        _log.warning(
-            "Learners with almost the same name are kept apart (%d in all): %s", len(alike), alike[:5]
-        )
+        _log.warning("Learners with almost the same name are kept apart (%d in all): %s", len(alike), alike[:5])
     return table.assign(keywords=table.keywords.map(_keywords)), {"without a learner": table.learner == ""}
 
 

@@ -10,18 +10,8 @@ import pandas as pd
 from kmem import intervals, koohii
 
 LINKS = {"learner": koohii.author_url, "kanji": koohii.kanji_url}
-_TEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "\n": r"\newline{}",
-}
-_TEX |= {
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-}
+_TEX = {c: f"\\{c}" for c in "&%$#_{}"} | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "\n": r"\newline{}"}
+_TEX |= {"^": r"\textasciicircum{}", "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
 
 
 def text(value: Any) -> str:
@@ -54,29 +44,19 @@ def _wide(table: pd.DataFrame, cells: list[str]) -> pd.DataFrame:
     """Scores as a grid, with the longer side running down."""
     grid = table.assign(cell=cells).pivot(index="row", columns="metric", values="cell")
     grid = grid.reindex(index=table.row.unique(), columns=table.metric.unique()).fillna("")
-    return (
-        (grid if len(grid) > len(grid.columns) else grid.T).rename_axis(index=" ", columns=None).reset_index()
-    )
+    return (grid if len(grid) > len(grid.columns) else grid.T).rename_axis(index=" ", columns=None).reset_index()
 
 
 def _score_html(s: Any) -> str:
-    value = (
-        "<i>not run</i>" if np.isnan(s.value) else f"<b>{s.value:.{0 if s.metric == 'stories' else 3}f}</b>"
-    )
+    value = "<i>not run</i>" if np.isnan(s.value) else f"<b>{s.value:.{0 if s.metric == 'stories' else 3}f}</b>"
     interval = "" if np.isnan(s.low) else f"<small>{s.low:.3f} to {s.high:.3f}</small>"
-    return (
-        value
-        + interval
-        + ("" if np.isnan(s.published) else f'<small class="paper">paper {s.published:g}</small>')
-    )
+    return value + interval + ("" if np.isnan(s.published) else f'<small class="paper">paper {s.published:g}</small>')
 
 
 def _kind(column: pd.Series) -> str:
     if column.dtype.kind in "if":
         return "number"
-    return (
-        "prompt" if column.name == "prompt" else "long" if (column.map(text).map(len) > 40).any() else "words"
-    )
+    return "prompt" if column.name == "prompt" else "long" if (column.map(text).map(len) > 40).any() else "words"
 
 
 def html(table: pd.DataFrame, credit: bool) -> str:
@@ -91,9 +71,7 @@ def html(table: pd.DataFrame, credit: bool) -> str:
         for column in LINKS.keys() & set(table.columns if credit else ()):
             if table[column].dtype == "str":
                 cells[column] = [f'<a href="{LINKS[column](x)}">{inert(x)}</a>' for x in table[column]]
-    kinds = [
-        ("number" if n else "label") if scores else _kind(table.iloc[:, n]) for n in range(len(cells.columns))
-    ]
+    kinds = [("number" if n else "label") if scores else _kind(table.iloc[:, n]) for n in range(len(cells.columns))]
     head = "".join(f'<th class="{k}">{name.replace("_", " ")}</th>' for k, name in zip(kinds, cells.columns))
     body = "".join(
         "<tr>" + "".join(f'<td class="{k}">{cell}</td>' for k, cell in zip(kinds, row)) + "</tr>"
@@ -102,18 +80,14 @@ def html(table: pd.DataFrame, credit: bool) -> str:
     if credit and "story" in table:
         notes.append(koohii.CREDIT)
     foot = "".join(f'<p class="note">{inert(note)}</p>' for note in notes)
-    return (
-        f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{foot}'
-    )
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>{foot}'
 
 
 def csv(table: pd.DataFrame, credit: bool) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if credit and "learner" in table:
         table = table.assign(**{f"{column}_url": table[column].map(link) for column, link in LINKS.items()})
-    words = table.select_dtypes(exclude="number").map(
-        lambda x: re.sub(r"^(?=\s*[=+\-@]|[\t\r])", "'", text(x))
-    )
+    words = table.select_dtypes(exclude="number").map(lambda x: re.sub(r"^(?=\s*[=+\-@]|[\t\r])", "'", text(x)))
     return table.assign(**words).to_csv(index=False, float_format="%.6g", lineterminator="\n")
 
 
@@ -133,15 +107,8 @@ def tex(table: pd.DataFrame, title: str, credit: bool) -> str:
     long = [_kind(table[name]) in ("long", "prompt") for name in table]
     columns = "".join(f"p{{{0.6 / sum(long):.2f}\\linewidth}}" if wide else "l" for wide in long)
     head, *body = (
-        "{}" + " & ".join(map(quoted, row)) + r" \\"
-        for row in [table.columns, *table.itertuples(index=False)]
+        "{}" + " & ".join(map(quoted, row)) + r" \\" for row in [table.columns, *table.itertuples(index=False)]
     )
     caption = " ".join(quoted(part.rstrip(".")) + "." for part in (title, *notes))
-    lines = [
-        r"\begin{table}",
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\toprule",
-        head,
-    ]
+    lines = [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head]
     return "\n".join([*lines, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])

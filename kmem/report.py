@@ -1,11 +1,16 @@
-"""The report: one self-contained page, assembled from what the notebooks saved."""
+"""`run.json` and the report, both assembled from the records that the notebooks saved."""
 
+import platform
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from kmem.params import PACKAGE
+from kmem import setup
+from kmem.params import PACKAGE, Params
 
+LIBRARIES = ["kmem", "torch", "transformers", "peft", "accelerate", "bert-score", "rouge-score", "scikit-learn"]
 TABLE_STYLE = (PACKAGE / "page/tables.css").read_text(encoding="utf-8")
 SECTIONS = {
     "01_data": "The stories",
@@ -15,6 +20,28 @@ SECTIONS = {
     "05_clustering": "Clusters",
     "06_case_studies": "Case studies",
 }
+
+
+def summary(p: Params, records: dict[str, dict]) -> dict[str, Any]:
+    """The contents of `run.json`."""
+    from kmem import devices
+
+    def merged(key: str) -> dict[str, Any]:
+        return {name: value for record in records.values() for name, value in record[key].items()}
+
+    return {
+        "format": 1,
+        "corpus": Path(p.corpus).name,
+        "seconds": round(sum(merged("stages").values()), 1),
+        "not_run": {},
+        **merged("facts"),
+        "notebooks": list(records),
+        "parameters": p.model_dump(exclude=setup.ASIDE) | {"precision": devices.precision(p.precision)},
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "model_revisions": merged("models"),
+        "served_models": sorted({name for record in records.values() for name in record["served"]}),
+        "hardware": devices.describe() | {"processes": p.processes},
+    }
 
 
 def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
@@ -28,17 +55,9 @@ def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
     keyless = "A stand-in: a fixed catalogue of rules with a small classifier"
     scale = ", ".join(f"{count:,} {split}" for split, count in sizes.items()) if sizes else "Not yet counted"
     return [
-        (
-            "Corpus",
-            corpus.get(run["corpus"], f"The file {run['corpus']}"),
-            "148,411 Koohii stories, not released",
-        ),
+        ("Corpus", corpus.get(run["corpus"], f"The file {run['corpus']}"), "148,411 Koohii stories, not released"),
         ("Stories", f"{scale}; scored on {p['evaluate_on']}", "8,991 train, 1,164 validation, 1,156 test"),
-        (
-            "LM1",
-            f"{p['lm1']}, LoRA rank {p['lora_rank']}, {p['precision']}",
-            "Llama-3.2-3B-Instruct, rank 128",
-        ),
+        ("LM1", f"{p['lm1']}, LoRA rank {p['lora_rank']}, {p['precision']}", "Llama-3.2-3B-Instruct, rank 128"),
         ("LM2", keyless if p["lm2"] == "catalogue" else p["lm2"], "GPT-4o"),
         ("Judge", p["judge"], "Prometheus"),
         ("Toxicity filter", p["moderation"], "OpenAI's moderation"),
@@ -52,8 +71,6 @@ def page(run: dict[str, Any], records: dict[str, dict]) -> str:
         run=run,
         style=TABLE_STYLE,
         differences=_differences(run),
-        sections=[
-            (name, title, records[name]["items"]) for name, title in SECTIONS.items() if name in records
-        ],
+        sections=[(name, title, records[name]["items"]) for name, title in SECTIONS.items() if name in records],
         unfinished=[name for name in SECTIONS if name not in records],
     )

@@ -67,23 +67,14 @@ def _execute(notebook: Path, folder: Path, values: dict[str, Any]) -> None:
             f"{error.ename}: {error.evalue}\nThe traceback is in {output}. {again}"
         ) from None
     except DeadKernelError:
-        raise KmemError(
-            f"The kernel running {notebook.name} was killed, most likely for memory. {again}"
-        ) from None
+        raise KmemError(f"The kernel running {notebook.name} was killed, most likely for memory. {again}") from None
     if not record.exists() or record.stat().st_mtime < began - 2:
         raise KmemError(f"{notebook.name} stopped before its last cell. {again}")
 
 
 def _own_kernel(folder: Path) -> None:
     """Put this interpreter first on Jupyter's path, so that no other `python3` kernel is picked."""
-    argv = [
-        sys.executable,
-        "-m",
-        "ipykernel_launcher",
-        "-f",
-        "{connection_file}",
-        "--HistoryManager.enabled=False",
-    ]
+    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
     spec = folder / "kernels/python3/kernel.json"
     spec.parent.mkdir(parents=True)
     spec.write_text(
@@ -105,13 +96,9 @@ def run(profiles: list[str], overrides: dict[str, Any]) -> None:
     try:
         lock = FileLock(folder / ".parts/runner").acquire(blocking=False)
     except Timeout:
-        raise KmemError(
-            f"Another run is writing to {folder}. Wait for it, or choose another run_dir."
-        ) from None
+        raise KmemError(f"Another run is writing to {folder}. Wait for it, or choose another run_dir.") from None
     with lock, tempfile.TemporaryDirectory() as scratch:
-        if (p.processes > 1 or p.accelerate_config) and not launch(
-            p, "-m", "kmem.experiment", p.model_dump_json()
-        ):
+        if (p.processes > 1 or p.accelerate_config) and not launch(p, "-m", "kmem.experiment", p.model_dump_json()):
             return print("This machine's share is done. The results are on the main machine.")
         _own_kernel(Path(scratch))
         for notebook in sorted(bundled("notebooks").glob("[0-9]*.ipynb")):

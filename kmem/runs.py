@@ -6,16 +6,12 @@ from those records alone, and records of any other parameters are removed, so ru
 
 import base64
 import html
-import io
 import json
 import os
-import platform
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +20,7 @@ from filelock import FileLock
 from IPython import get_ipython
 from IPython.display import HTML, Image, display
 
-from kmem import hub, render, report, setup, store
+from kmem import calls, hub, render, report, setup, store
 from kmem.errors import KmemError
 from kmem.params import Params
 
@@ -32,16 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SAMPLE_MARK = "From the model-written sample, not from real learners"
-LIBRARIES = [
-    "kmem",
-    "torch",
-    "transformers",
-    "peft",
-    "accelerate",
-    "bert-score",
-    "rouge-score",
-    "scikit-learn",
-]
 
 _started = False
 
@@ -82,74 +68,46 @@ class Run:
         display(HTML(f'{style}<div class="kmem tex2jax_ignore mathjax_ignore">{heading}{body}{mark}</div>'))
         return body + mark
 
-    def table(
-        self, name: str, table: pd.DataFrame, title: str, caption: str = "", fold: bool = False
-    ) -> None:
+    def table(self, name: str, table: pd.DataFrame, title: str, caption: str = "", fold: bool = False) -> None:
         """Display a table, and save it for `tables/` and the report. Tables of one name share a file."""
-        self.items[title] = {
-            "title": title,
-            "caption": caption,
-            "html": self.show(table, title),
-            "fold": fold,
-        }
+        self.items[title] = {"title": title, "caption": caption, "html": self.show(table, title), "fold": fold}
         parts = self.files.setdefault(name, {})
         parts[title] = table
         whole, credit = self._marked(pd.concat(parts.values())), self.p.corpus == "koohii"
         self._write(f"tables/{name}.csv", render.csv(whole, credit))
-        self._write(
-            f"tables/{name}.tex", "\n".join(render.tex(self._marked(t), k, credit) for k, t in parts.items())
-        )
+        self._write(f"tables/{name}.tex", "\n".join(render.tex(self._marked(t), k, credit) for k, t in parts.items()))
 
     def figure(self, name: str, figure: "Figure", title: str, caption: str = "") -> None:
         """Display a figure, and save it for `figures/` and the report."""
+        from kmem import figures
+
         if self.p.corpus == "sample":
             figure.supxlabel(SAMPLE_MARK, fontsize=9, color="#a33")
-        png, pdf = io.BytesIO(), io.BytesIO()
-        figure.savefig(png, format="png", dpi=130)
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        self._write(f"figures/{name}.png", png.getvalue())
-        self._write(f"figures/{name}.pdf", pdf.getvalue())
-        source, width = base64.b64encode(png.getvalue()).decode(), round(figure.get_figwidth() * 85)
+        png = figures.png(figure)
+        self._write(f"figures/{name}.png", png)
+        self._write(f"figures/{name}.pdf", figures.pdf(figure))
+        source, width = base64.b64encode(png).decode(), round(figure.get_figwidth() * 85)
         image = f'<img alt="{html.escape(title)}" width="{width}" src="data:image/png;base64,{source}">'
         self.items[title] = {"title": title, "caption": caption, "html": image, "fold": False}
-        display(Image(png.getvalue(), width=width, alt=title))
+        display(Image(png, width=width, alt=title))
 
     def finish(self, **facts: Any) -> None:
         """Record that this notebook reached its end, then write `run.json` and the report anew."""
-        from kmem import devices, endpoint
-
-        record = {"items": list(self.items.values()), "facts": facts, "stages": store.used}
-        record |= {"models": hub.located, "served": sorted(endpoint.served), "python": sys.executable}
+        record = {
+            "items": list(self.items.values()),
+            "facts": facts,
+            "stages": store.used,
+            "models": hub.located,
+            "served": sorted(calls.served),
+        }
         with self._holding_folder():
             store.write(self.folder / ".parts" / f"{self.notebook}.json", json.dumps(record))
-            records = {
-                path.stem: json.loads(path.read_bytes())
-                for path in sorted(self.folder.glob(".parts/0*.json"))
-            }
-            summary = {
-                "format": 1,
-                "corpus": self.p.corpus
-                if self.p.corpus in ("koohii", "sample")
-                else Path(self.p.corpus).name,
-                "seconds": round(sum(_merged(records, "stages").values()), 1),
-                "not_run": {},
-                **_merged(records, "facts"),
-                "notebooks": list(records),
-                "parameters": self.p.model_dump(exclude=setup.ASIDE)
-                | {"precision": devices.precision(self.p.precision)},
-                "versions": {"python": platform.python_version()}
-                | {name: version(name) for name in LIBRARIES},
-                "model_revisions": _merged(records, "models"),
-                "served_models": sorted({name for r in records.values() for name in r["served"]}),
-                "hardware": devices.describe() | {"processes": self.p.processes},
-            }
+            finished = sorted(self.folder.glob(".parts/0*.json"))
+            records = {path.stem: json.loads(path.read_bytes()) for path in finished}
+            summary = report.summary(self.p, records)
             store.write(self.folder / "run.json", json.dumps(summary, indent=1, ensure_ascii=False))
             store.write(self.folder / "report.html", report.page(summary, records))
         print(f"{self.notebook}: computed {len(store.computed)} stages, and used {len(store.used)} in all.")
-
-
-def _merged(records: dict[str, dict], key: str) -> dict[str, Any]:
-    return {name: value for record in records.values() for name, value in record[key].items()}
 
 
 def claim(folder: Path, fingerprint: str) -> None:
@@ -160,13 +118,8 @@ def claim(folder: Path, fingerprint: str) -> None:
         if (parts / "fingerprint").exists() and (parts / "fingerprint").read_text() != fingerprint:
             marks = list(parts.glob("written/*/*"))
             outputs = [folder / mark.relative_to(parts / "written") for mark in marks]
-            for path in (
-                folder / "report.html",
-                folder / "run.json",
-                *parts.glob("0*.json"),
-                *outputs,
-                *marks,
-            ):
+            outputs += [folder / "report.html", folder / "run.json"]
+            for path in (*outputs, *parts.glob("0*.json"), *marks):
                 path.unlink(missing_ok=True)
         store.write(parts / "fingerprint", fingerprint)
 
@@ -179,12 +132,7 @@ def _given(namespace: dict[str, Any]) -> dict[str, Any]:
         name: value
         for name, value in namespace.items()
         if name in Params.model_fields
-        or (
-            not _started
-            and isinstance(value, plain)
-            and name not in hidden
-            and not re.match("_|PAPERMILL", name)
-        )
+        or (not _started and isinstance(value, plain) and name not in hidden and not re.match("_|PAPERMILL", name))
     }
 
 

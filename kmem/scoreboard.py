@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from kmem import intervals, metrics
+from kmem import intervals, metrics, systems
 from kmem.corpus import Data
 from kmem.metrics import Measures
 from kmem.params import PACKAGE, Params
@@ -32,10 +32,10 @@ def _paper(row: str, metric: str) -> float:
     return published()["scores"].get(row, {}).get(metric, np.nan)
 
 
-def score(p: Params, data: Data, systems: Systems) -> Measures:
-    """Every metric for each system, one of which must be SFT."""
-    measures = metrics.measure(p, data, systems)
-    metrics.contests(p, data, systems, measures)
+def score(p: Params, data: Data, rows: Systems) -> Measures:
+    """Every metric for each writer's rows, win rates included."""
+    measures = metrics.measure(p, data, rows)
+    metrics.contests(p, data, rows, measures, systems.greedy(p, systems.sft(p, data), data.held_out).text)
     return measures
 
 
@@ -72,9 +72,7 @@ def differences(
         (
             f"{a} minus {b}",
             metric,
-            *intervals.estimate(
-                list(learners), measures[a][metric], measures[b][metric], p.resamples, p.seed
-            ),
+            *intervals.estimate(list(learners), measures[a][metric], measures[b][metric], p.resamples, p.seed),
             round(_paper(a, metric) - _paper(b, metric), 4),
             "",
         )
@@ -92,8 +90,6 @@ def seen_and_unseen(p: Params, data: Data, measures: Measures) -> pd.DataFrame:
         count = [(f"{name} kanji", "stories", rows.sum(), np.nan, np.nan, np.nan, "a count")]
         parts.append(pd.DataFrame(count, columns=intervals.COLUMNS))
         if rows.any():
-            some = {
-                f"{r}, {name} kanji": {k: m[k][rows] for k in HEADLINE if k in m} for r, m in measures.items()
-            }
+            some = {f"{r}, {name} kanji": {k: m[k][rows] for k in HEADLINE if k in m} for r, m in measures.items()}
             parts.append(table(p, data.held_out.learner[rows], some))
     return pd.concat(parts, ignore_index=True)

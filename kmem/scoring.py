@@ -55,13 +55,10 @@ def _by_tree(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray], si
         nodes = np.concatenate([path[-len(targets[n]) :] for n, path in zip(t.members, t.paths)])
         wanted = tree.send(np.concatenate([targets[n] for n in t.members]), model)
         hidden = hidden.index_select(0, tree.send(nodes, model))
-        yield (
-            t.members,
-            _LogProbability.apply(hidden, wanted, model.get_output_embeddings(), hidden.requires_grad),
-        )
+        yield (t.members, _LogProbability.apply(hidden, wanted, model.get_output_embeddings(), hidden.requires_grad))
 
 
-def _by_padding(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray], size: int) -> Batches:
+def _by_library(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray], size: int) -> Batches:
     """The model's own forward pass, on batches of one length, so that nothing depends on a neighbour."""
     lengths = np.array([len(x) for x in inputs])
     for length in np.unique(lengths):
@@ -70,10 +67,7 @@ def _by_padding(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray],
             ids = tree.send(np.stack([inputs[n] for n in members]), model)
             logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
             log_p = [
-                row[-len(targets[n]) :]
-                .float()
-                .log_softmax(1)
-                .gather(1, tree.send(targets[n], model)[:, None])
+                row[-len(targets[n]) :].float().log_softmax(1).gather(1, tree.send(targets[n], model)[:, None])
                 for n, row in zip(members, logits)
             ]
             yield members.tolist(), torch.cat(log_p)[:, 0]
@@ -88,7 +82,7 @@ def token_scores(model: Any, pairs: Sequence[Pair], size: int) -> Batches:
     if not all(x.min() >= 0 and x.max() < vocabulary for x in whole):
         raise KmemError(f"A token id lies outside this model's vocabulary of {vocabulary}.")
     inputs, targets = [x[:-1] for x in whole], [x[len(pair[0]) :] for x, pair in zip(whole, pairs)]
-    return (_by_tree if tree.serves(model, longest) else _by_padding)(model, inputs, targets, size)
+    return (_by_tree if tree.serves(model, longest) else _by_library)(model, inputs, targets, size)
 
 
 def loglikelihood(model: Any, pairs: Sequence[Pair]) -> np.ndarray:

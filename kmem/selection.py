@@ -43,9 +43,7 @@ def agreements(model: encoders.Encoder, groups: list[Group]) -> list[list[float]
 
 def agreement(p: Params, groups: Sequence[Group]) -> list[list[float]]:
     model = encoders.like_bertscore(p.selector, devices.precision(p.precision))
-    return store.in_parts(
-        lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1]
-    )
+    return store.in_parts(lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1])
 
 
 def peers(library: pd.DataFrame, stories: pd.DataFrame) -> list[tuple[str, ...]]:
@@ -53,22 +51,18 @@ def peers(library: pd.DataFrame, stories: pd.DataFrame) -> list[tuple[str, ...]]
     return [by_kanji.get(kanji, ()) for kanji in stories.kanji]
 
 
-def ranked(
-    p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame
-) -> pd.DataFrame:
+def ranked(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
     """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
 
     A copy of a training story is dropped, and so is one that did not pass where another did.
     """
-    wanted = [(meaning, *names) for meaning, names in zip(stories.meaning, stories.keywords)]
+    wanted = keywords.wanted(stories)
     asks = [
         Ask(prompt, int(store.digest(p.seed, prompt, n)[:8], 16), p.temperature, words, p.nudge)
         for prompt, words in zip(prompts.for_stories(p, stories, asked), wanted)
         for n in range(p.candidates)
     ]
-    table = pd.DataFrame(
-        lm1.draw(lm, asks, p.candidate_tokens, "Drawing candidates"), columns=["story", "ended"]
-    )
+    table = pd.DataFrame(lm1.draw(lm, asks, p.candidate_tokens, "Drawing candidates"), columns=["story", "ended"])
     table["row"] = np.arange(len(table)) // p.candidates
     known = keywords.runs(library.story)
     table = table.drop_duplicates(["row", "story"])
@@ -98,9 +92,7 @@ def _obeyed(p: Params, table: pd.DataFrame, stories: pd.DataFrame, asked: list[l
     return counts
 
 
-def best(
-    p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame
-) -> pd.DataFrame:
+def best(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
     """For each row the first of `ranked`, as `text`. It is empty if every candidate was a copy."""
     first = ranked(p, lm, stories, asked, library).groupby("row").first().reindex(range(len(stories)))
     return pd.DataFrame(

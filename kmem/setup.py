@@ -23,11 +23,7 @@ def use(p: Params) -> None:
 
 
 def cache(p: Params) -> Path:
-    return (
-        Path(p.cache_dir or os.environ.get("KMEM_CACHE_DIR") or project() / "runs/.cache")
-        .expanduser()
-        .absolute()
-    )
+    return Path(p.cache_dir or os.environ.get("KMEM_CACHE_DIR") or project() / "runs/.cache").expanduser().absolute()
 
 
 def parameters(overrides: dict[str, Any]) -> Params:

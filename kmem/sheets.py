@@ -64,8 +64,7 @@ def _decode(data: bytes) -> str:
         raise KmemError("the file is binary or in an unknown encoding; save it as CSV UTF-8.")
     if not encoding.startswith("utf"):
         logging.getLogger("kmem").warning(
-            "The file is not UTF-8 and was read as %s. If its characters look wrong, save it as UTF-8.",
-            encoding,
+            "The file is not UTF-8 and was read as %s. If its characters look wrong, save it as UTF-8.", encoding
         )
     return text
 
@@ -108,18 +107,14 @@ def _csv_rows(text: str, names: Collection[str]) -> Rows:
     line = above + 1
     try:
         separator = csv.Sniffer().sniff(top[above], delimiters=",;\t|").delimiter
-        reader = csv.reader(
-            islice(lines, above, None), delimiter=separator, skipinitialspace=True, strict=True
-        )
+        reader = csv.reader(islice(lines, above, None), delimiter=separator, skipinitialspace=True, strict=True)
         header = next(reader)
         positions = _positions(header, names)
         yield line, dict.fromkeys(positions)
         line += 1
         for row in reader:
             if "".join(row[len(header) :]).strip():
-                raise KmemError(
-                    f"line {line} has more cells than the header; quote text that holds {separator!r}."
-                )
+                raise KmemError(f"line {line} has more cells than the header; quote text that holds {separator!r}.")
             yield line, {name: row[i] for name, i in positions.items() if i < len(row)}
             line = above + reader.line_num + 1
     except csv.Error as error:

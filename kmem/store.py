@@ -154,9 +154,7 @@ def stage(version: int) -> Callable[[Callable[P, T]], Stage[P, T]]:
     return lambda compute: Stage(compute, version)
 
 
-def in_parts(
-    work: Callable[[list[T]], Any], items: Sequence[T], size: int, label: str, key: Any = None
-) -> list:
+def in_parts(work: Callable[[list[T]], Any], items: Sequence[T], size: int, label: str, key: Any = None) -> list:
     """One result for each item, from a stage that is given the distinct items, sorted, `size` at a time."""
     distinct, results = sorted(dict.fromkeys(items), key=key), dict[T, Any]()
     with progress.bar(label, len(distinct)) as bar:

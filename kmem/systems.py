@@ -33,9 +33,7 @@ def _table(stories: pd.DataFrame, text: Sequence[str], asked: list | None = None
 
 def greedy(p: Params, lm: LM1, stories: pd.DataFrame, asked: list | None = None, **more: Any) -> pd.DataFrame:
     texts = prompts.for_stories(p, stories, asked, **more)
-    return _table(stories, lm1.write(lm, texts, p.max_new_tokens), asked).assign(
-        **_likelihood(lm, stories, texts)
-    )
+    return _table(stories, lm1.write(lm, texts, p.max_new_tokens), asked).assign(**_likelihood(lm, stories, texts))
 
 
 def selected(p: Params, lm: LM1, stories: pd.DataFrame, asked: list, library: pd.DataFrame) -> pd.DataFrame:
@@ -101,9 +99,7 @@ def ablations(p: Params, data: Data) -> Systems:
         "h only": expit(state.traits.h.mean().to_numpy() + 0 * g) > p.threshold,
         "g only": expit(g) > p.threshold,
     }
-    return rows | {
-        name: greedy(p, state.lm, stories, prompts.chosen(state.rules, z)) for name, z in switches.items()
-    }
+    return rows | {name: greedy(p, state.lm, stories, prompts.chosen(state.rules, z)) for name, z in switches.items()}
 
 
 def shuffled(p: Params, data: Data, passes: list[State]) -> State:
@@ -124,12 +120,8 @@ def retrieval(p: Params, data: Data) -> pd.DataFrame:
     """The most central training story on the kanji. For a kanji with none, the template."""
     peers = selection.peers(data.library, data.held_out)
     known = sorted({own for own in peers if own})
-    central = {
-        own: own[np.argmax(a)] for own, a in zip(known, selection.agreement(p, [(own, ()) for own in known]))
-    }
-    return _table(
-        data.held_out, [central.get(own, plain) for own, plain in zip(peers, template(data.held_out).text)]
-    )
+    central = {own: own[np.argmax(a)] for own, a in zip(known, selection.agreement(p, [(own, ()) for own in known]))}
+    return _table(data.held_out, [central.get(own, plain) for own, plain in zip(peers, template(data.held_out).text)])
 
 
 def controls(p: Params, data: Data) -> Systems:

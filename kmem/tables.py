@@ -67,11 +67,7 @@ def lm1_prompts(p: Params, rules: list[str]) -> pd.DataFrame:
 def lm2_prompts(p: Params, rules: list[str]) -> pd.DataFrame:
     """Table 6."""
     shown = chat.shown(_examples().tail(2), rules, p.templates, p.rules_per_story)
-    note = (
-        "The catalogue reads no prompt. These are what a chat model would be sent."
-        if p.lm2 == "catalogue"
-        else ""
-    )
+    note = "The catalogue reads no prompt. These are what a chat model would be sent." if p.lm2 == "catalogue" else ""
     return pd.DataFrame(shown.items(), columns=["use", "prompt"]).assign(note=note)
 
 
@@ -85,19 +81,13 @@ def judge_prompt(p: Params) -> pd.DataFrame:
 
 def _cluster_row(trait: str, number: int, size: int, means: np.ndarray, **more: str) -> dict:
     about = {"trait": trait, "cluster": number, "size": size, **more}
-    return (
-        about
-        | {"top_rules": numbers(np.argsort(-means)[:3])}
-        | {f"rule_{k + 1}": x for k, x in enumerate(means)}
-    )
+    return about | {"top_rules": numbers(np.argsort(-means)[:3])} | {f"rule_{k + 1}": x for k, x in enumerate(means)}
 
 
 def clusters(by_trait: dict[str, Clusters]) -> pd.DataFrame:
     """Table 7."""
     return pd.DataFrame(
-        _cluster_row(
-            trait, n, (c.labels == n).sum(), centre.to_numpy(), representative=c.representatives()[n]
-        )
+        _cluster_row(trait, n, (c.labels == n).sum(), centre.to_numpy(), representative=c.representatives()[n])
         for trait, c in by_trait.items()
         for n, centre in c.centres.iterrows()
     )

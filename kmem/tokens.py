@@ -16,10 +16,7 @@ class Tokens:
         self.tokenizer = tokenizer
         if tokenizer.chat_template:
             frame = tokenizer.apply_chat_template(
-                [{"role": "user", "content": _SLOT}],
-                add_generation_prompt=True,
-                tokenize=False,
-                date_string=_DATE,
+                [{"role": "user", "content": _SLOT}], add_generation_prompt=True, tokenize=False, date_string=_DATE
             )
         else:
             frame = f"{tokenizer.bos_token or ''}{_SLOT}\n"
@@ -45,9 +42,7 @@ class Tokens:
         return list(map(dict(zip(distinct, ids)).__getitem__, texts))
 
     def prompts(self, texts: Sequence[str]) -> list[list[int]]:
-        return [
-            self.head + ids + self.tail for ids in self.plain([self.middle.replace(_SLOT, t) for t in texts])
-        ]
+        return [self.head + ids + self.tail for ids in self.plain([self.middle.replace(_SLOT, t) for t in texts])]
 
     def pairs(self, prompts: Sequence[str], stories: Sequence[str]) -> list[Pair]:
         return list(zip(self.prompts(prompts), ([*ids, self.end] for ids in self.plain(stories))))
@@ -64,9 +59,7 @@ class Tokens:
             for word, (inside, opening) in zip(words, spellings):
                 if word in missing:
                     amounts[self.end] = -3 * strength
-                    amounts.setdefault(
-                        inside[0] if tokens else opening[0], strength * min(1, len(tokens) / 10)
-                    )
+                    amounts.setdefault(inside[0] if tokens else opening[0], strength * min(1, len(tokens) / 10))
                     for ids in (inside, opening):  # once a word is begun, finish it
                         amounts |= {ids[n]: strength for n in range(1, len(ids)) if tokens[-n:] == ids[:n]}
             return amounts

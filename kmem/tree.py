@@ -121,11 +121,7 @@ class Tree:
         keys[:, :block] = queries
         for row, ancestors in zip(keys, above):
             row[block : block + len(ancestors)] = ancestors
-        i, j, end = (
-            send(queries, model)[:, :, None],
-            send(keys, model)[:, None],
-            send(last[keys], model)[:, None],
-        )
+        i, j, end = (send(queries, model)[:, :, None], send(keys, model)[:, None], send(last[keys], model)[:, None])
         heads = model.config.num_attention_heads
         stacked = heads // (getattr(model.config, "num_key_value_heads", None) or heads)
         mask = additive((j >= 0) & (j <= i) & (i <= end), model.dtype).repeat(1, stacked, 1)[:, None]

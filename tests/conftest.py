@@ -30,6 +30,4 @@ def tiny_hub(tmp_path_factory):
 def small(tiny_hub, monkeypatch):
     """The smoke profile's parameters, on the tiny models, in this process."""
     monkeypatch.setattr(hub, "_snapshot", lambda name, _: standins.in_hub(tiny_hub, name, "tiny"))
-    return params.resolve(
-        {"profile": "smoke", "learning_rate": 0.01, "luar_crud": "none", "luar_mud": "none"}
-    )
+    return params.resolve({"profile": "smoke", "learning_rate": 0.01, "luar_crud": "none", "luar_mud": "none"})

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kmem import endpoint, hub, store
+from kmem import calls, hub, store
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -28,8 +28,7 @@ def write_gguf(folder, path):
     from safetensors.torch import load_file
 
     config, tokenizer, chat = (
-        json.loads(Path(folder, f"{name}.json").read_bytes())
-        for name in ("config", "tokenizer", "tokenizer_config")
+        json.loads(Path(folder, f"{name}.json").read_bytes()) for name in ("config", "tokenizer", "tokenizer_config")
     )
     out = gguf.GGUFWriter(path, "llama")
     out.add_block_count(config["num_hidden_layers"])
@@ -218,15 +217,9 @@ def mock_server():
 @pytest.fixture
 def mock(monkeypatch):
     """A mock server, in a process that has no keys and has spent nothing."""
-    for name in (
-        "OPENAI_API_KEY",
-        "OPENAI_BASE_URL",
-        "KMEM_LM2_KEY",
-        "KMEM_JUDGE_KEY",
-        "KMEM_MODERATION_KEY",
-    ):
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "KMEM_LM2_KEY", "KMEM_JUDGE_KEY", "KMEM_MODERATION_KEY"):
         monkeypatch.delenv(name, raising=False)
-    endpoint.spent.clear()
-    endpoint.served.clear()
+    calls.spent.clear()
+    calls.served.clear()
     with mock_server() as server:
         yield server

@@ -22,9 +22,7 @@ def make_luar(folder, width=16, seed=0):
         max_position_embeddings=514,
         type_vocab_size=1,
     )
-    network = torch.nn.ModuleDict(
-        {"transformer": RobertaModel(config), "linear": torch.nn.Linear(width, 512)}
-    )
+    network = torch.nn.ModuleDict({"transformer": RobertaModel(config), "linear": torch.nn.Linear(width, 512)})
     generator, tensors = torch.Generator().manual_seed(seed), {}
     for name, tensor in network.state_dict().items():
         scale = 0.003 if "_embeddings" in name else 0.1  # so small that LayerNorm's epsilon matters
@@ -58,23 +56,12 @@ def make_llama(folder):
 
     from kmem import corpus, prompts
 
-    special = [
-        "<|begin_of_text|>",
-        "<|end_of_text|>",
-        "<|start_header_id|>",
-        "<|end_header_id|>",
-        "<|eot_id|>",
-    ]
+    special = ["<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
     bpe, texts = ByteLevelBPETokenizer(), [*pd.read_csv(corpus.SAMPLE).story, *[prompts.template("long")] * 9]
-    bpe.train_from_iterator(
-        texts, vocab_size=3072, min_frequency=1, special_tokens=special, show_progress=False
-    )
+    bpe.train_from_iterator(texts, vocab_size=3072, min_frequency=1, special_tokens=special, show_progress=False)
     bpe.post_processor = processors.TemplateProcessing(f"{special[0]} $A", special_tokens=[(special[0], 0)])
     tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=bpe._tokenizer,
-        bos_token=special[0],
-        eos_token=special[4],
-        chat_template=LLAMA_TEMPLATE,
+        tokenizer_object=bpe._tokenizer, bos_token=special[0], eos_token=special[4], chat_template=LLAMA_TEMPLATE
     )
     torch.manual_seed(0)
     size = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
@@ -82,9 +69,7 @@ def make_llama(folder):
     model = LlamaForCausalLM(config)
     model.model.embed_tokens.weight.data[:, 0] = 0.02  # with the next line, stories come to an end
     model.lm_head.weight.data[4, 0] = 1.0
-    model.generation_config = GenerationConfig(
-        do_sample=True, temperature=0.6, top_p=0.9, eos_token_id=[1, 4]
-    )
+    model.generation_config = GenerationConfig(do_sample=True, temperature=0.6, top_p=0.9, eos_token_id=[1, 4])
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
@@ -98,28 +83,16 @@ def make_hub(folder):
     from kmem import encoders
 
     tokenizer = AutoTokenizer.from_pretrained(hub.locate("distilbert/distilroberta-base").folder)
-    layers, variables = (
-        dict(encoders.BERTSCORE.values()),
-        {"HF_HUB_CACHE": str(folder), "HF_HUB_OFFLINE": "1"},
-    )
+    layers, variables = (dict(encoders.BERTSCORE.values()), {"HF_HUB_CACHE": str(folder), "HF_HUB_OFFLINE": "1"})
     for name in hub.REVISIONS:
         place = in_hub(variables, name)
         if "SmolLM" in name:
             make_llama(place)
             continue
         torch.manual_seed(0)
-        size = {
-            "hidden_size": 8,
-            "intermediate_size": 8,
-            "num_attention_heads": 1,
-            "max_position_embeddings": 514,
-        }
-        config = RobertaConfig(
-            num_hidden_layers=layers.get(name, 1), id2label={0: "entailment", 1: "other"}, **size
-        )
-        model = (RobertaForSequenceClassification if "toxic" in name or "deberta" in name else RobertaModel)(
-            config
-        )
+        size = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "max_position_embeddings": 514}
+        config = RobertaConfig(num_hidden_layers=layers.get(name, 1), id2label={0: "entailment", 1: "other"}, **size)
+        model = (RobertaForSequenceClassification if "toxic" in name or "deberta" in name else RobertaModel)(config)
         if "toxic" in name:
             model.classifier.out_proj.bias.data -= 5
         model.save_pretrained(place)

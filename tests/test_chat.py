@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from servers import llama_server, says
 from servers import mock as mock
 
-from kmem import endpoint, judge, lm2
+from kmem import calls, endpoint, judge, lm2
 from kmem.chat import RULE_LENGTH, UNFINISHED, Chat, quote, shown
 from kmem.errors import KmemError
 from kmem.params import Params
@@ -34,7 +34,7 @@ def test_a_real_server_in_every_role(mock):
         assert real.label(stories(1), RULES, 2).sum() <= 2
         assert len(real.rewrite(stories(1), RULES[:1])) <= RULE_LENGTH
         assert [len(row) for row in real.obeyed(stories(1), [RULES[:2]])] == [2]
-        assert endpoint.served == {server.model}
+        assert calls.served == {server.model}
 
         brief = chat(server, reply_tokens=16, lm2_temperature=0)
         assert "Paris" in brief.write(["What is the capital of France?"])[0]
@@ -62,7 +62,7 @@ def test_propose_asks_again_for_the_missing_rules(mock):
 
 
 def test_propose_gives_up_on_a_model_with_one_idea(mock):
-    mock.script = [says({"rules": RULES[:1] * 2}), *[says({"rules": RULES[:1]})] * endpoint.TRIES]
+    mock.script = [says({"rules": RULES[:1] * 2}), *[says({"rules": RULES[:1]})] * calls.TRIES]
     with pytest.raises(KmemError, match="Proposing"):
         chat(mock).propose(stories(2), 2)
     assert len(chat(mock).propose(stories(2), 2)) == 2
@@ -88,7 +88,7 @@ def test_many_refusals_stop_the_labelling_early(mock):
     mock.answer = lambda request: "refusal"
     with pytest.raises(KmemError, match="4 refused"):
         chat(mock).label(stories(50), RULES, 2)
-    assert len(mock.requests) == 4 * endpoint.TRIES
+    assert len(mock.requests) == 4 * calls.TRIES
 
 
 @pytest.mark.parametrize(
@@ -126,13 +126,11 @@ def test_shown_prompts_are_those_sent_and_can_be_replaced(mock, tmp_path):
     assert shown(stories(2), RULES)["label"] == mock.requests[0].prompt
     assert all('"休"' in prompt for prompt in shown(stories(2), RULES).values())
     (tmp_path / "label.jinja").write_text("{{ most }} for {{ story }}")
-    own = chat(mock, templates=str(tmp_path))
-    assert own.shown(stories(1).assign(story="{{ 1 }}"), RULES)["label"] == "3 for {{ 1 }}"
+    chat(mock, templates=str(tmp_path)).label(stories(1).assign(story="{{ 1 }}"), RULES, 3)
+    assert mock.requests[-1].prompt == "3 for {{ 1 }}"
 
 
-@given(
-    st.lists(st.text() | st.sampled_from(["#", "###", "[RESULT]", "<|", "</s>", "\\", "\u2028"])).map("".join)
-)
+@given(st.lists(st.text() | st.sampled_from(["#", "###", "[RESULT]", "<|", "</s>", "\\", "\u2028"])).map("".join))
 def test_quoted_text_is_one_line_without_markup_and_loses_nothing(text):
     quoted = quote(text)
     assert json.loads(quoted) == text

@@ -29,18 +29,13 @@ def test_the_split_deals_whole_learners_whatever_the_row_order(counts, random):
     stories = table(counts)
     dealt = corpus.split(stories.sample(frac=1, random_state=random.randrange(99)), corpus.PAPER_ROUND)
     ranked = sorted(range(len(counts)), key=lambda n: (-counts[n], n))
-    expected = {
-        f"L{n:02}": {8: "validation", 9: "test"}.get(rank % 10, "train") for rank, n in enumerate(ranked)
-    }
+    expected = {f"L{n:02}": {8: "validation", 9: "test"}.get(rank % 10, "train") for rank, n in enumerate(ranked)}
     assert dealt.split.tolist() == [expected[learner] for learner in dealt.learner]
 
 
 def test_the_subsample_takes_fixed_intervals():
     kept = corpus.subsample(corpus.split(table(range(90, 10, -1)), corpus.PAPER_ROUND), 0.25)
-    assert (
-        kept[kept.split == "test"].learner.unique().tolist() == ["L09", "L49"]
-        and kept.learner.nunique() == 20
-    )
+    assert kept[kept.split == "test"].learner.unique().tolist() == ["L09", "L49"] and kept.learner.nunique() == 20
 
 
 @pytest.mark.parametrize(
@@ -49,17 +44,15 @@ def test_the_subsample_takes_fixed_intervals():
 def test_no_held_out_learner_is_in_training_or_the_library(values):
     data = corpus.load(resolve({"corpus": "sample", "moderation": "none"} | values))
     train, validation, test = (set(t.learner) for t in (data.library, data.validation, data.test))
-    assert set(data.train.learner) <= train and len(train | validation | test) == len(train) + len(
-        validation
-    ) + len(test)
+    assert set(data.train.learner) <= train and len(train | validation | test) == len(train) + len(validation) + len(
+        test
+    )
     first = corpus.split(corpus.read(resolve({"corpus": "sample"})), corpus.PAPER_ROUND)
     assert not set(first[first.split == "test"].learner) & (train | validation)
 
 
 def test_the_example_is_the_story_before_by_date_then_frame():
-    stories = table([3, 1]).assign(
-        date=pd.to_datetime(["2020-02-02", "2020-01-01", "2020-02-02", "2019-01-01"])
-    )
+    stories = table([3, 1]).assign(date=pd.to_datetime(["2020-02-02", "2020-01-01", "2020-02-02", "2019-01-01"]))
     assert [e and e["kanji"] for e in corpus.previous(stories)] == ["k1", None, "k0", None]
 
 

@@ -60,12 +60,7 @@ def test_a_rebuilt_deck_updates_its_notes(collection, tmp_path, monkeypatch):
         patch.setattr(time, "time", lambda: yesterday)
         [before] = imported(collection, tmp_path, REST | dict(story="Old.", source="generated"))
     after, _ = imported(collection, tmp_path, REST | dict(kanji="体"), REST)
-    assert (after.id, after["Story"], after["Mark"], after.tags) == (
-        before.id,
-        REST["story"],
-        "",
-        ["kmem::own"],
-    )
+    assert (after.id, after["Story"], after["Mark"], after.tags) == (before.id, REST["story"], "", ["kmem::own"])
     assert collection.card_count() == 2
 
 

@@ -36,9 +36,7 @@ def test_samples_follow_the_models_distribution():
     drawn = np.ravel(written(model, [Request([1, 20], seed, 0.7) for seed in range(3000)], limit=1))
     logits = model(torch.tensor([[1, 20]], device=model.device)).logits[0, -1].detach().cpu() / 0.7
     logits[logits < logits.topk(decoding.TOP_K).values[-1]] = -torch.inf
-    assert (
-        np.abs(np.bincount(drawn, minlength=tiny.VOCABULARY) / 3000 - logits.softmax(0).numpy()).max() < 0.025
-    )
+    assert np.abs(np.bincount(drawn, minlength=tiny.VOCABULARY) / 3000 - logits.softmax(0).numpy()).max() < 0.025
 
 
 def test_a_sample_does_not_depend_on_its_neighbours():
@@ -49,9 +47,7 @@ def test_a_sample_does_not_depend_on_its_neighbours():
 
 
 def test_a_bias_is_applied():
-    assert written(tiny.model("llama"), [Request([1], bias=lambda t: {50 + len(t): 99.0})], 3) == [
-        [50, 51, 52]
-    ]
+    assert written(tiny.model("llama"), [Request([1], bias=lambda t: {50 + len(t): 99.0})], 3) == [[50, 51, 52]]
 
 
 def test_the_grouped_top_k_is_exact():

@@ -33,17 +33,10 @@ def test_no_held_out_story_reaches_training_rules_or_exemplars(small, monkeypatc
 def test_rules_for_a_story_do_not_depend_on_it(small):
     data = corpus.load(small)
     state, later = em.best(em.run(small, data, em.plus(small))), personal.later_stories(data)
-    assert (
-        len(later)
-        and (later.date.to_numpy() >= data.history.groupby("learner").date.max()[later.learner]).all()
-    )
-    chances = [
-        personal.chances(small, state, data.history, s, 10) for s in (later, later.drop(columns="story"))
-    ]
+    assert len(later) and (later.date.to_numpy() >= data.history.groupby("learner").date.max()[later.learner]).all()
+    chances = [personal.chances(small, state, data.history, s, 10) for s in (later, later.drop(columns="story"))]
     assert np.array_equal(*chances)
-    assert np.allclose(
-        personal.chances(small, state, data.history, later, 0), state.traits.cold_start(later.kanji)
-    )
+    assert np.allclose(personal.chances(small, state, data.history, later, 0), state.traits.cold_start(later.kanji))
 
 
 def test_the_e_step_is_equation_2(small):
@@ -54,20 +47,14 @@ def test_the_e_step_is_equation_2(small):
     )
     scores, held = em.e_step(p, lm1.base(p), stories, rules), jobs.load(lm1.base(p))
     for i, k in np.ndindex(3, 2):
-        [pair] = held.tokens.pairs(
-            prompts.for_stories(p, stories[i : i + 1], [[rules[k]]]), [stories.story.iloc[i]]
-        )
-        assert scores[i, k] == pytest.approx(
-            tiny.plain_score(held.model, *pair).item() / len(pair[1]), abs=1e-4
-        )
+        [pair] = held.tokens.pairs(prompts.for_stories(p, stories[i : i + 1], [[rules[k]]]), [stories.story.iloc[i]])
+        assert scores[i, k] == pytest.approx(tiny.plain_score(held.model, *pair).item() / len(pair[1]), abs=1e-4)
 
 
 def test_rules_are_rewritten_in_order_and_bad_ones_keep_the_old_text(small, monkeypatch):
     data, answers, asked = corpus.load(small), iter(["new a", "", "NEW A", "new d"]), []
     last = replace(em.initialise(small, data), rules=list("abcd"))
-    monkeypatch.setattr(
-        lm2, "rewrite", lambda p, stories, others: asked.append((stories, others)) or next(answers)
-    )
+    monkeypatch.setattr(lm2, "rewrite", lambda p, stories, others: asked.append((stories, others)) or next(answers))
     scores = np.random.default_rng(0).random((len(data.train), 4))
     rules, record = em.rewrite_rules(small, data, last, scores)
     assert rules == ["new a", "b", "c", "new d"] and [r["outcome"][:4] for r in record] == [
@@ -115,6 +102,4 @@ def test_the_real_classifier_finds_the_planted_styles():
     truth, rule = sample.styles.str.get_dummies(";"), {entry["id"]: text for text, entry in entries().items()}
     assert roc_auc_score(truth, logits(sample.story.tolist(), [rule[style] for style in truth])) > 0.85
     assert len(sample) >= 800 and sample.learner.nunique() >= 60 and sample.kanji.nunique() >= 120
-    assert len(entries()) >= 40 and not set(sample.story) & {
-        s for e in entries().values() for s in e["examples"]
-    }
+    assert len(entries()) >= 40 and not set(sample.story) & {s for e in entries().values() for s in e["examples"]}

@@ -9,23 +9,15 @@ import pytest
 from servers import FLAGGED, fails, mock_server, says
 from servers import mock as mock
 
-from kmem import endpoint
-from kmem.endpoint import Endpoint, Question, ask, check, fields, moderate
+from kmem import calls, endpoint
+from kmem.endpoint import Endpoint
 from kmem.errors import KmemError
 from kmem.params import Params
+from kmem.questions import Question, ask, check, fields, moderate
 
 KEY = "sk-made-up-0123456789"
 SCHEMA = fields(rules={"type": "array", "items": {"type": "integer", "enum": [1, 2]}, "maxItems": 1})
-BAD = [
-    "refusal",
-    "filtered",
-    "null content",
-    "null choices",
-    "cut off",
-    "unparsable",
-    "out of range",
-    "web page",
-]
+BAD = ["refusal", "filtered", "null content", "null choices", "cut off", "unparsable", "out of range", "web page"]
 
 
 def lm2(server, **values):
@@ -42,9 +34,9 @@ def test_replies_keep_their_order_and_are_asked_for_once(mock, capsys):
     questions = numbered(8) * 2
     assert ask(lm2(mock, concurrency=4), questions, "Asking") == [q.prompt for q in questions]
     assert "Asking: 8 calls" in capsys.readouterr().out
-    endpoint.served.clear()
+    calls.served.clear()
     assert ask(lm2(mock, max_calls=0), questions, "Asking") == [q.prompt for q in questions]
-    assert (len(mock.requests), endpoint.served, capsys.readouterr().out) == (8, {"mock-1"}, "")
+    assert (len(mock.requests), calls.served, capsys.readouterr().out) == (8, {"mock-1"}, "")
 
 
 def test_settings_are_sent_only_if_set_and_key_the_replies(mock):
@@ -64,7 +56,7 @@ def test_a_passing_fault_is_retried(mock, fault):
 @pytest.mark.parametrize(
     ("fault", "message", "requests"),
     [
-        *((fault, "bad replies", endpoint.TRIES) for fault in BAD),
+        *((fault, "bad replies", calls.TRIES) for fault in BAD),
         ("rate limit", "concurrency", 2),
         ("server error", "failed", 2),
         ("hang up", "does not answer", 2),
@@ -74,9 +66,7 @@ def test_a_passing_fault_is_retried(mock, fault):
         (fails(400, "context_length_exceeded"), "too long", 1),
     ],
 )
-def test_a_lasting_fault_stops_the_run_and_keeps_finished_replies(
-    mock, monkeypatch, fault, message, requests
-):
+def test_a_lasting_fault_stops_the_run_and_keeps_finished_replies(mock, monkeypatch, fault, message, requests):
     monkeypatch.setattr(endpoint, "RETRIES", 1)
     questions = [replace(question, schema=SCHEMA) for question in numbered(9)]
     mock.answer = lambda request: fault if len(mock.requests) > 2 else None
@@ -107,12 +97,11 @@ def test_a_call_in_flight_is_stored_when_another_stops_the_run(mock):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_ctrl_c_does_not_wait_for_the_server(mock):
     hanging, finished = threading.Event(), threading.Event()
-    mock.answer = lambda request: (
-        (hanging.set(), finished.wait(), None)[2] if len(mock.requests) == 3 else None
-    )
+    mock.answer = lambda request: (hanging.set(), finished.wait(), None)[2] if len(mock.requests) == 3 else None
     code = f"""
 import signal
-from kmem.endpoint import Endpoint, Params, Question, ask
+from kmem.endpoint import Endpoint, Params
+from kmem.questions import Question, ask
 signal.signal(signal.SIGINT, signal.default_int_handler)
 lm2 = Endpoint.from_params(Params(lm2="model", lm2_url={mock.url!r}, concurrency=1), "lm2")
 ask(lm2, [Question(f"Prompt {{i}}") for i in range(9)], "Asking")
@@ -142,7 +131,7 @@ def test_caps_count_retries_and_hidden_tokens(mock):
     mock.script = ["refusal", says("Hm.", tokens=5000)]
     with pytest.raises(KmemError, match="max_tokens"):
         ask(lm2(mock, max_tokens=1000), numbered(3), "Asking")
-    assert endpoint.spent == {"calls": 2, "tokens": 5050}
+    assert calls.spent == {"calls": 2, "tokens": 5050}
 
 
 def test_openais_key_goes_only_where_it_belongs(mock, monkeypatch):

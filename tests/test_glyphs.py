@@ -39,8 +39,7 @@ def test_each_component_has_its_dictionary_stroke_count_in_one_colour(kanji, str
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("names", "labels"),
-    [(["_person", r"$\nope$"], ["人 _person", r"木 $\nope$"]), (["person"], ["人", "木"])],
+    ("names", "labels"), [(["_person", r"$\nope$"], ["人 _person", r"木 $\nope$"]), (["person"], ["人", "木"])]
 )
 def test_legend(names, labels, tmp_path):
     ax = Figure().subplots()

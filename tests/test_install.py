@@ -18,9 +18,7 @@ def test_an_installed_kmem_runs_smoke(tmp_path, tiny_hub, way):
     if way == "conda":
         if not shutil.which("micromamba"):
             pytest.skip("needs micromamba")
-        call(
-            tmp_path / "clone", "micromamba", "create", "-y", "-p", tmp_path / "env", "-f", "environment.yml"
-        )
+        call(tmp_path / "clone", "micromamba", "create", "-y", "-p", tmp_path / "env", "-f", "environment.yml")
     else:
         call(tmp_path, sys.executable, "-m", "venv", "env")
         pip, source = tmp_path / "env/bin/pip", f"git+file://{tmp_path / 'clone'}"
@@ -35,10 +33,7 @@ def test_an_installed_kmem_runs_smoke(tmp_path, tiny_hub, way):
 
 def test_with_the_download_unreachable_the_run_goes_on_with_the_sample(tmp_path, tiny_hub):
     (tmp_path / "small.yaml").write_text(
-        (ROOT / "params/smoke.yaml")
-        .read_text()
-        .replace("corpus: sample", "run_dir: out")
-        .replace("profile: smoke", "")
+        (ROOT / "params/smoke.yaml").read_text().replace("corpus: sample", "run_dir: out").replace("profile: smoke", "")
     )
     with socket.create_server(("127.0.0.1", 0)) as closed:
         proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
@@ -49,7 +44,5 @@ def test_with_the_download_unreachable_the_run_goes_on_with_the_sample(tmp_path,
         "PATH": f"{sys.prefix}/bin:/usr/bin:/bin",
     }
     said = call(tmp_path, ROOT / "run_all.sh", "small.yaml", env=tiny_hub | offline)
-    assert (
-        "Going on with the bundled sample" in said and whole.summary(tmp_path / "out")["corpus"] == "sample"
-    )
+    assert "Going on with the bundled sample" in said and whole.summary(tmp_path / "out")["corpus"] == "sample"
     whole.assert_complete(tmp_path / "out")

@@ -6,7 +6,7 @@ import pytest
 from servers import mock as mock
 from servers import says
 
-from kmem import endpoint, jobs, judge
+from kmem import calls, jobs, judge
 from kmem.params import Params
 
 EXAMPLE = {"kanji": "明", "meaning": "bright", "keywords": ["sun", "moon"], "story": "Sun, moon: bright."}
@@ -26,15 +26,13 @@ def scripted(request):
 
 def test_both_orders_are_judged_and_unreadable_verdicts_are_not_stored(mock):
     mock.answer, p = scripted, Params(judge="model", judge_url=mock.url)
-    asked = cases(
-        ("good", "bad"), ("poor", "good"), ("x", "y"), ("x", "x "), ("good", "odd"), ("odd", "odder")
-    )
+    asked = cases(("good", "bad"), ("poor", "good"), ("x", "y"), ("x", "x "), ("good", "odd"), ("odd", "odder"))
     table = judge.verdicts(p, asked)
     assert table.index.equals(asked.index)
     assert table["first"].tolist() == ["ours", "theirs", "ours", "same", "ours", "unreadable"]
     assert table["second"].tolist() == ["ours", "theirs", "theirs", "same", "unreadable", "unreadable"]
     np.testing.assert_array_equal(table["win"], [1, 0, 0.5, 0.5, 1, np.nan])
-    assert len(mock.requests) == 7 + 3 * endpoint.TRIES
+    assert len(mock.requests) == 7 + 3 * calls.TRIES
     assert all(request.body["temperature"] == 0 for request in mock.requests)
     mock.answer = lambda request: says("[RESULT] A")
     assert judge.verdicts(p, asked)["win"].tolist() == [1, 0, 0.5, 0.5, 0.5, 0.5]

@@ -28,10 +28,7 @@ def lab(folder, notebook, env=()):
     settings = folder / "settings/@jupyterlab/notebook-extension/tracker.jupyterlab-settings"
     settings.parent.mkdir(parents=True, exist_ok=True)
     settings.write_text(json.dumps({"windowingMode": "none"}))
-    own = {
-        "JUPYTERLAB_SETTINGS_DIR": str(folder / "settings"),
-        "JUPYTERLAB_WORKSPACES_DIR": str(folder / "spaces"),
-    }
+    own = {"JUPYTERLAB_SETTINGS_DIR": str(folder / "settings"), "JUPYTERLAB_WORKSPACES_DIR": str(folder / "spaces")}
     command = [sys.executable, "-m", "jupyterlab", "notebooks", "--no-browser", "--ip=127.0.0.1"]
     command += [
         "--LabApp.news_url=None",
@@ -42,9 +39,7 @@ def lab(folder, notebook, env=()):
     server = subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE, text=True)
     try:
         found = next(
-            m
-            for line in server.stderr
-            if (m := re.search(r"(http://127\.0\.0\.1:\d+/lab)(\?token=\w+)", line))
+            m for line in server.stderr if (m := re.search(r"(http://127\.0\.0\.1:\d+/lab)(\?token=\w+)", line))
         )
         with sync_playwright() as driver:
             browser = driver.chromium.launch(executable_path=shutil.which("chromium"))

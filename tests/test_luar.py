@@ -15,10 +15,7 @@ from kmem.errors import KmemError
 
 EPISODES = [
     ["A person rests by a tree."],
-    [
-        "Sun and moon: 明!",
-        "I left my umbrella by the gate again, and spent the whole evening in a damp coat.",
-    ],
+    ["Sun and moon: 明!", "I left my umbrella by the gate again, and spent the whole evening in a damp coat."],
     ["Short.", "A person rests by a tree.", "Short."],
     [""],
 ]
@@ -98,8 +95,7 @@ def test_a_missing_tensor_is_named(folder, tensor):
 
 
 def test_broken_folders_give_their_reason(folder):
-    for name in ("tokenizer.json", "vocab.json", "merges.txt"):
-        (folder / name).unlink()
+    (folder / "tokenizer.json").unlink()
     with pytest.raises(KmemError, match="tokenizer"):
         luar.load(str(folder))
     (folder / luar.WEIGHTS).write_bytes(b"half a download")

@@ -28,9 +28,7 @@ def test_bertscore_is_what_its_definition_gives():
 
     scores = encoders.bertscore("distilroberta-base", [REFERENCE] * 3, [CANDIDATE, " ", REFERENCE])
     assert np.allclose(scores, [(raw - baseline) / (1 - baseline), [0] * 3, [1] * 3], atol=1e-4)
-    vectors = encoders.token_vectors(
-        encoders.like_bertscore("distilroberta-base", "float32"), [REFERENCE, CANDIDATE]
-    )
+    vectors = encoders.token_vectors(encoders.like_bertscore("distilroberta-base", "float32"), [REFERENCE, CANDIDATE])
     assert selection._f1(vectors)[0, 1].item() == pytest.approx(raw[2], abs=1e-4)
 
 
@@ -69,9 +67,9 @@ def test_intervals_cover_the_truth_when_learners_differ():
 
 def test_a_paired_difference_cancels_what_is_shared():
     scores = np.random.default_rng(0).normal(size=50)
-    assert intervals.estimate(
-        np.arange(50) // 5, ratio(scores + 0.01), ratio(scores), 200, 0
-    ) == pytest.approx([0.01] * 3)
+    assert intervals.estimate(np.arange(50) // 5, ratio(scores + 0.01), ratio(scores), 200, 0) == pytest.approx(
+        [0.01] * 3
+    )
 
 
 def test_a_ratio_is_of_totals_and_skips_what_was_not_measured():
@@ -100,10 +98,7 @@ def test_a_claim_needs_its_bar_and_an_interval_clear_of_zero():
 
     cases = [(0.06, 0.01, 0.1), (0.06, -0.01, 0.1), (0.04, 0.03, 0.05)]
     assert [verdict("EM+ minus SFT", "bertscore_f1", *c) for c in cases] == ["met", "not met", "not met"]
-    assert [verdict("EM minus SFT", "loss", *c) for c in [(-0.2, -0.3, -0.1), (0.2, 0.1, 0.3)]] == [
-        "met",
-        "not met",
-    ]
+    assert [verdict("EM minus SFT", "loss", *c) for c in [(-0.2, -0.3, -0.1), (0.2, 0.1, 0.3)]] == ["met", "not met"]
 
 
 def test_planted_clusters_are_found():

@@ -41,8 +41,7 @@ def test_html_shows_text_as_text_and_credits_it():
         "p",
     }
     assert all(
-        re.fullmatch(r"https://kanji\.koohii\.com/(profile|study/kanji)/[\w%.~-]+", a["href"])
-        for a in page("a")
+        re.fullmatch(r"https://kanji\.koohii\.com/(profile|study/kanji)/[\w%.~-]+", a["href"]) for a in page("a")
     )
     assert len(page("a")) == 2 * len(HOSTILE) and "CC BY-NC-SA" in page.text
 
@@ -78,9 +77,7 @@ def test_a_report_never_mixes_two_runs(tmp_path):
 
     second = begin(tmp_path, "02_init", "two")
     second.table(
-        "table_05",
-        pd.DataFrame([("EM", "rouge1", 0.5, 0.4, 0.6, 0.25, "")], columns=intervals.COLUMNS),
-        "Second",
+        "table_05", pd.DataFrame([("EM", "rouge1", 0.5, 0.4, 0.6, 0.25, "")], columns=intervals.COLUMNS), "Second"
     )
     second.finish()
     for act in (lambda: late.table("table_03", STORIES, "Too late"), late.finish):

@@ -36,9 +36,7 @@ def start(folder, p, env):
     (folder / "program.py").write_text(PROGRAM)
     several = p.processes > 1 or p.accelerate_config
     command = [sys.executable, *(["-c", LAUNCH] if several else ["program.py"]), p.model_dump_json()]
-    return subprocess.Popen(
-        command, cwd=folder, env=whole.environment(folder, env), stdout=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen(command, cwd=folder, env=whole.environment(folder, env), stdout=subprocess.PIPE, text=True)
 
 
 @pytest.mark.parametrize("machines", [1, pytest.param(2, marks=pytest.mark.slow)])
@@ -50,18 +48,10 @@ def test_two_processes_give_the_answers_of_one(small, tiny_hub, tmp_path, machin
         p = small.model_copy(update={"device": "cpu", "precision": "float32", "moderation_url": server.url})
         two = [p.model_copy(update={"processes": 2})]
         if machines == 2:  # each has a folder and a cache of its own
-            config = {
-                "distributed_type": "MULTI_CPU",
-                "num_machines": 2,
-                "num_processes": 2,
-                "main_process_port": port,
-            }
+            config = {"distributed_type": "MULTI_CPU", "num_machines": 2, "num_processes": 2, "main_process_port": port}
             for rank in range(2):
                 (tmp_path / f"{rank}.yaml").write_text(yaml.safe_dump(config | {"machine_rank": rank}))
-            two = [
-                p.model_copy(update={"accelerate_config": str(tmp_path / f"{rank}.yaml")})
-                for rank in range(2)
-            ]
+            two = [p.model_copy(update={"accelerate_config": str(tmp_path / f"{rank}.yaml")}) for rank in range(2)]
         for name, team in (("one", [p]), ("two", two)):
             started = [start(tmp_path / f"{name}{n}", member, tiny_hub) for n, member in enumerate(team)]
             said = "".join(process.communicate()[0] for process in started)

@@ -74,9 +74,7 @@ def test_notebooks_hold_no_output_and_shadow_no_parameter(path):
     cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
     assert cells[0]["metadata"]["tags"] == ["parameters"] and not any(cell["outputs"] for cell in cells)
     code = compile("\n".join("".join(cell["source"]) for cell in cells[1:]), path, "exec")
-    assert not {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"} & set(
-        Params.model_fields
-    )
+    assert not {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_NAME"} & set(Params.model_fields)
 
 
 def test_the_preflight_finds_what_would_stop_a_run_later(small, tmp_path):

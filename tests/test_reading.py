@@ -55,9 +55,7 @@ SAVED = {
     "month names": dated("31 Jan 2024", "3 February 2024"),
     "zone": CLEAN.replace(" 08:30:00", "T17:30:00+09:00"),
     "json": FRAME.to_json(orient="records", lines=True, date_format="iso"),
-    "json milliseconds": FRAME.assign(date=[1706689800000, 1706918400000]).to_json(
-        orient="records", lines=True
-    ),
+    "json milliseconds": FRAME.assign(date=[1706689800000, 1706918400000]).to_json(orient="records", lines=True),
     "json with a comment": "# mine\n" + FRAME.to_json(orient="records", lines=True, date_format="iso"),
     "parquet": FRAME.to_parquet(),
     "parquet with an index": FRAME.set_index("learner").assign(extra=1).to_parquet(),
@@ -98,6 +96,12 @@ def test_refusals_name_the_cause(read, cause):
         read(REFUSED[cause])
 
 
+@pytest.mark.parametrize("encoding", ["euc_jp", "gbk", "big5", "euc_kr"])
+def test_a_wrong_guess_at_the_encoding_is_refused(read, encoding):
+    with pytest.raises(KmemError, match="encoding.*save .* as CSV UTF-8"):
+        read((HEADER + "a,活,lively,,Wet.\na,信,faith,,True.\n").encode(encoding))
+
+
 def test_missing_and_oversized_files(read, tmp_path, monkeypatch):
     with pytest.raises(KmemError, match="absent.csv.*No such file"):
         read_stories(tmp_path / "absent.csv")
@@ -121,9 +125,7 @@ def test_a_guessed_encoding_is_reported(read, caplog):
     assert "read as cp932" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "content", [HEADER, EXPORT, FRAME[:0].to_parquet()], ids=["corpus", "export", "parquet"]
-)
+@pytest.mark.parametrize("content", [HEADER, EXPORT, FRAME[:0].to_parquet()], ids=["corpus", "export", "parquet"])
 def test_a_header_alone_gives_no_stories(read, content):
     pd.testing.assert_frame_equal(read(content), FRAME[:0])
 
@@ -148,11 +150,7 @@ def test_odd_rows_are_counted_and_logged(read, caplog):
 @pytest.mark.parametrize(
     ("written", "story", "keywords"),
     [
-        (
-            "A *person* and a *Person*, *tree,* #rest#ed",
-            "A person and a Person, tree, rested",
-            ["person", "tree"],
-        ),
+        ("A *person* and a *Person*, *tree,* #rest#ed", "A person and a Person, tree, rested", ["person", "tree"]),
         ("One *stray mark and an *old tree*, #2", "One stray mark and an old tree, #2", ["old tree"]),
         ("**#Rest#** by *{木}* of {12} {sic}", "Rest by 木 of frame 12 sic", ["木"]),
         ("a\\tb\r\n\n#c#\u3000d\u200b < e \\n", "a b c d < e \\n", []),

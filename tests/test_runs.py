@@ -17,12 +17,8 @@ def smoke(tmp_path_factory):
     """A finished run, in a path with a space, beside a stray python3 kernel that cannot start."""
     folder = tmp_path_factory.mktemp("my project")
     (stray := folder / "jupyter/kernels/python3").mkdir(parents=True)
-    (stray / "kernel.json").write_text(
-        json.dumps({"argv": ["false"], "display_name": "stray", "language": "python"})
-    )
-    assert "model-written sample" in call(
-        folder, *KMEM, "run", "smoke", env={"JUPYTER_PATH": str(folder / "jupyter")}
-    )
+    (stray / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "stray", "language": "python"}))
+    assert "model-written sample" in call(folder, *KMEM, "run", "smoke", env={"JUPYTER_PATH": str(folder / "jupyter")})
     return folder
 
 
@@ -39,21 +35,16 @@ def test_a_cell_is_empty_only_for_want_of_a_model(smoke):
         pd.read_csv(smoke / "runs/smoke/tables/table_02.csv"),
         whole.summary(smoke / "runs/smoke")["not_run"],
     )
-    assert list(table.row.unique()) == ["ZS LM1", "ZS LM2", "SFT", "EM", "ICL"] and {
-        "ZS LM2",
-        "win_rate",
-    } <= set(absent)
+    assert list(table.row.unique()) == ["ZS LM1", "ZS LM2", "SFT", "EM", "ICL"] and {"ZS LM2", "win_rate"} <= set(
+        absent
+    )
     assert (table.value.isna() == (table.row.isin(absent) | table.metric.isin(absent))).all()
     assert (table.low.isna() == table.value.isna()).all()
     assert table.set_index(["row", "metric"]).published["EM", "bertscore_f1"] == 0.121
 
 
 def test_a_second_run_computes_nothing_and_needs_no_network(smoke):
-    before = (
-        whole.stages(smoke),
-        whole.tables(smoke / "runs/smoke"),
-        whole.summary(smoke / "runs/smoke")["seconds"],
-    )
+    before = (whole.stages(smoke), whole.tables(smoke / "runs/smoke"), whole.summary(smoke / "runs/smoke")["seconds"])
     call(smoke, *KMEM, "run", "smoke", env={"HF_HUB_OFFLINE": "1"})
     assert before == (
         whole.stages(smoke),
@@ -69,9 +60,7 @@ def test_bare_papermill_gets_its_own_folder_and_reuses_stages(smoke):
     )
     call(smoke, *papermill, "-f", ROOT / "params/smoke.yaml", "-f", ROOT / "params/k5.yaml")
     assert len(pd.read_csv(smoke / "runs/smoke-K5/tables/table_03.csv")) == 5
-    assert not [
-        name for name in whole.stages(smoke).keys() - before if name.startswith(("class_", "lm1_adapters"))
-    ]
+    assert not [name for name in whole.stages(smoke).keys() - before if name.startswith(("class_", "lm1_adapters"))]
     assert "Did you mean 'seed'" in call(smoke, *papermill, "-p", "sead", 1, fails=True)
 
 
@@ -97,9 +86,7 @@ def test_a_bad_parameter_is_refused_before_torch_loads(tmp_path):
     assert "K = '0'" in said and "| torch" not in said and not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "real", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["mock", "llama.cpp"]
-)
+@pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["mock", "llama.cpp"])
 def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_path, tiny_hub, real):
     """LM2 and the judge are behind a server. The corpus is a file of hostile text."""
     key, hostile = "sk-never-write-this-down", r" =1 <script>x</script> $a_b$ \end{ {{ 7 }} <|eot_id|>"
@@ -117,13 +104,7 @@ def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_
             "corpus": "corpus.csv",
             "run_dir": "runs/paper",
         }
-        values |= {
-            "block_learners": 10,
-            "block_stories": 30,
-            "train_stories": 8,
-            "init_learners": 3,
-            "exemplars": 2,
-        }
+        values |= {"block_learners": 10, "block_stories": 30, "train_stories": 8, "init_learners": 3, "exemplars": 2}
         values |= {"K": 3, "ablate_K": "3,4", "iterations": 1, "max_new_tokens": 24, "reply_tokens": 300}
         values |= {"candidates": 2, "checked": 0, "steer_kanji": 2, "planted_stories": 30}
         overrides = [word for pair in values.items() for word in ("-p", *pair)]

@@ -13,8 +13,7 @@ from kmem.errors import KmemError
 token = st.integers(0, 3) | st.integers(0, tiny.VOCABULARY - 1)
 stems = st.sampled_from([[], [5] * 7, [5] * 7 + [6] * 40])
 pair = st.tuples(
-    st.builds(list.__add__, stems, st.lists(token, min_size=1, max_size=6)),
-    st.lists(token, min_size=1, max_size=9),
+    st.builds(list.__add__, stems, st.lists(token, min_size=1, max_size=6)), st.lists(token, min_size=1, max_size=9)
 )
 CASES = [(f, a) for f in tiny.FAST | tiny.SLOW for a in (None, "lora") if (f, a) != ("recurrent", "lora")]
 CASES += [("llama", adapter) for adapter in ("dora", "head", "prompt")]
@@ -23,9 +22,7 @@ CASES += [("llama", adapter) for adapter in ("dora", "head", "prompt")]
 def assert_plain(model, pairs, scores):
     with torch.no_grad():
         for (prompt, continuation), score in zip(pairs, scores, strict=True):
-            assert abs(score - tiny.plain_score(model, prompt, continuation).item()) < 1e-4 * len(
-                continuation
-            )
+            assert abs(score - tiny.plain_score(model, prompt, continuation).item()) < 1e-4 * len(continuation)
 
 
 @pytest.mark.parametrize(("family", "adapter"), CASES)

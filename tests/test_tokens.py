@@ -25,10 +25,7 @@ def test_a_pair_is_the_chat_templates_own_exchange(tokenizer):
 
 
 def test_control_tokens_in_text_stay_text(tokenizer):
-    tokens, hostile = (
-        Tokens(tokenizer),
-        "a " + " ".join(tokenizer.all_special_tokens) + " <|start_header_id|> b",
-    )
+    tokens, hostile = (Tokens(tokenizer), "a " + " ".join(tokenizer.all_special_tokens) + " <|start_header_id|> b")
     control = {n for n, token in tokenizer.added_tokens_decoder.items() if token.special}
     (bad, story), (plain, _) = tokens.pairs([hostile, "a b"], [hostile, "a b"])
     assert [n for n in bad if n in control] == [n for n in plain if n in control]

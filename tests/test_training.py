@@ -6,10 +6,7 @@ import torch
 from kmem import kernels, progress, training
 
 rng = np.random.default_rng(0)
-PAIRS = [
-    ([1, 9, 9, n % 3, *rng.integers(3, 90, n % 4)], rng.integers(3, 90, 2 + n % 7).tolist())
-    for n in range(20)
-]
+PAIRS = [([1, 9, 9, n % 3, *rng.integers(3, 90, n % 4)], rng.integers(3, 90, 2 + n % 7).tolist()) for n in range(20)]
 
 
 def without_dropout(family):
@@ -50,9 +47,7 @@ def test_the_gradient_through_dropout_is_right():
         torch.manual_seed(0)
         return kernels._Lora.apply(x, A, B, base, 2.0, 0.4)
 
-    inputs = [
-        torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in ((2, 3, 5), (2, 5), (4, 2))
-    ]
+    inputs = [torch.randn(shape, dtype=torch.double, requires_grad=True) for shape in ((2, 3, 5), (2, 5), (4, 2))]
     assert torch.autograd.gradcheck(layer, inputs)
 
 

@@ -12,9 +12,7 @@ from kmem import traits
 def planted(seed, stories, learners, kanji):
     rng = np.random.default_rng(seed)
     h, g = rng.normal(-0.5, 1.2, (learners, 3)), rng.normal(-0.3, 0.7, (kanji, 3))
-    table = pd.DataFrame(
-        {"learner": rng.integers(0, learners, stories), "kanji": rng.integers(0, kanji, stories)}
-    )
+    table = pd.DataFrame({"learner": rng.integers(0, learners, stories), "kanji": rng.integers(0, kanji, stories)})
     logits = h[table.learner] + g[table.kanji]
     return table, rng.logistic(size=logits.shape) < logits, logits, h
 
@@ -41,23 +39,15 @@ def test_the_fitted_prior_recovers_the_spread_of_h():
 def test_the_fit_equals_logistic_regression(seed, stories, l2):
     table, z, _, _ = planted(seed, stories, 12, 20)
     x = pd.get_dummies(table.astype(str)).to_numpy(float)
-    model = LogisticRegression(C=1 / l2, fit_intercept=False, solver="newton-cholesky", tol=1e-10).fit(
-        x, z[:, 0]
-    )
-    assert np.allclose(
-        expit(logits_of(traits.fit(table, z, l2), table))[:, 0], model.predict_proba(x)[:, 1], atol=1e-3
-    )
+    model = LogisticRegression(C=1 / l2, fit_intercept=False, solver="newton-cholesky", tol=1e-10).fit(x, z[:, 0])
+    assert np.allclose(expit(logits_of(traits.fit(table, z, l2), table))[:, 0], model.predict_proba(x)[:, 1], atol=1e-3)
 
 
 @pytest.mark.parametrize("l2", [0.1, None])
 def test_a_rule_that_is_never_or_always_used_stays_finite(l2):
     table = planted(0, 200, 10, 10)[0]
     chances = traits.fit(table, np.tile([False, True], (200, 1)), l2).cold_start([0, "unseen"])
-    assert (
-        (chances[:, 0] < 0.05).all()
-        and (chances[:, 1] > 0.95).all()
-        and 0 < chances.min() < chances.max() < 1
-    )
+    assert (chances[:, 0] < 0.05).all() and (chances[:, 1] > 0.95).all() and 0 < chances.min() < chances.max() < 1
 
 
 def test_a_new_learner_moves_from_the_mean_towards_their_truth():
@@ -66,11 +56,7 @@ def test_a_new_learner_moves_from_the_mean_towards_their_truth():
     kanji = rng.integers(0, 40, 2000)
     own = rng.logistic(size=(2000, 3)) < truth + fit.of_kanji(kanji)
     (none, wide), (many, narrow) = fit.of_learner([], own[:0]), fit.of_learner(kanji, own)
-    assert (
-        np.allclose(none, fit.h.mean())
-        and (narrow < wide / 5).all()
-        and (abs(many - truth) < 3 * narrow).all()
-    )
+    assert np.allclose(none, fit.h.mean()) and (narrow < wide / 5).all() and (abs(many - truth) < 3 * narrow).all()
 
 
 def test_ties_go_to_the_lower_rule_number():

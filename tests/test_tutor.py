@@ -6,12 +6,13 @@ import pandas as pd
 import pytest
 from servers import mock_server, says
 
-from kmem import cli, corpus, fitted, keywords, store, tutor
+from kmem import cards, cli, corpus, fitted, keywords, store
 from kmem.coach import Coach
 from kmem.errors import KmemError
+from kmem.naming import Unnamed
 from kmem.params import PACKAGE
 from kmem.reading import read_stories
-from kmem.tutor import Tutor, Unnamed
+from kmem.tutor import Tutor
 
 EXPORT = PACKAGE / "data/example_stories.csv"
 
@@ -47,26 +48,18 @@ def test_three_different_stories_name_every_keyword(model):
 
 
 def test_own_keywords_win_and_missing_names_are_asked_for(model):
-    own = pd.DataFrame(
-        {"kanji": ["木", "休"], "meaning": ["oak", "nap"], "keywords": [[], []], "story": "A story."}
-    )
+    own = pd.DataFrame({"kanji": ["木", "休"], "meaning": ["oak", "nap"], "keywords": [[], []], "story": "A story."})
     assert Tutor(model).describe("休").iloc[0].tolist() == ["休", "rest", ["person", "tree"]]
     assert Tutor(model, own).describe("休").iloc[0].tolist() == ["休", "nap", ["person", "oak"]]
     with pytest.raises(Unnamed) as error:
         Tutor(model).describe("樺")
     assert error.value.parts == ["meaning", "華"]
-    assert Tutor(model, names={"華": "splendour"}).describe("樺", "birch").keywords[0] == [
-        "tree",
-        "splendour",
-    ]
+    assert Tutor(model, names={"華": "splendour"}).describe("樺", "birch").keywords[0] == ["tree", "splendour"]
 
 
 def test_liking_a_rule_raises_it(model):
     plain, keen = Tutor(model).style.table, Tutor(model, liked=[model.rules[1]]).style.table
-    assert (
-        plain.you.tolist() == pytest.approx(plain.population.tolist())
-        and (keen.you - plain.you).argmax() == 1
-    )
+    assert plain.you.tolist() == pytest.approx(plain.population.tolist()) and (keen.you - plain.you).argmax() == 1
 
 
 def test_what_the_coach_keeps_survives_a_restart(model, tmp_path):
@@ -76,18 +69,18 @@ def test_what_the_coach_keeps_survives_a_restart(model, tmp_path):
     coach.suggest()
     coach.offers.children[0].children[0].click()
     coach.keep()
-    assert tutor.kept(coach.path)["休"]["source"] == "generated"
+    assert cards.kept(coach.path)["休"]["source"] == "generated"
     again = Coach(Tutor(model), coach.path, "休")
     assert again.draft.value == coach.draft.value
     again.draft.value += " The end."
     again.keep()
-    assert tutor.kept(coach.path)["休"]["source"] == "edited"
+    assert cards.kept(coach.path)["休"]["source"] == "edited"
 
 
 def test_a_damaged_file_of_kept_stories_is_not_overwritten(tmp_path):
     (path := tmp_path / "kept.json").write_text('{"format": 1, "ca')
     with pytest.raises(KmemError, match="left as it is"):
-        tutor.keep(path, {"kanji": "休", "story": "A story."})
+        cards.keep(path, {"kanji": "休", "story": "A story."})
     assert path.read_text() == '{"format": 1, "ca'
 
 
@@ -106,17 +99,7 @@ def test_an_export_becomes_a_picture_and_a_deck_that_anki_imports(model, tmp_pat
 def test_a_chat_writer_gets_the_rules_and_none_of_the_learners_stories(model, monkeypatch, capsys):
     with mock_server() as server:
         server.script += [says("No keywords.")] + [says(f"Person {n} rests on a tree.") for n in range(9)]
-        arguments = [
-            "--meaning",
-            "rest",
-            "--keywords",
-            "person;tree",
-            "--like",
-            2,
-            "--writer",
-            "big",
-            server.url,
-        ]
+        arguments = ["--meaning", "rest", "--keywords", "person;tree", "--like", 2, "--writer", "big", server.url]
         kmem(monkeypatch, "suggest", "休", "--stories", EXPORT, *arguments)
     sent, out = str(server.requests), capsys.readouterr().out
     assert out.count("rests on a tree") == 3 and "No keywords" not in out and model.rules[1] in sent

@@ -18,10 +18,7 @@ LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 
 # The tree serves these.
 FAST = {
     "llama": ("llama", GROUPED),
-    "llama3 rope": (
-        "llama",
-        GROUPED | {"rope_parameters": LLAMA3 | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}},
-    ),
+    "llama3 rope": ("llama", GROUPED | {"rope_parameters": LLAMA3 | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}}),
     "mistral": ("mistral", GROUPED),
     "qwen2": ("qwen2", GROUPED),
     "qwen3": ("qwen3", GROUPED),
