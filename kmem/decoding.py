@@ -1,6 +1,7 @@
 """Generation that reads each shared prompt once, and gives a finished row's place to a waiting one."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,10 +27,21 @@ class Request:
     seed: int | None = None
     temperature: float = 1.0
     bias: Callable[[list[int]], dict[int, float]] | None = None  # tokens so far -> additions to logits
+    plain: Sequence[int] = ()  # a second prompt: logits gain `guidance` times their lead over this one's
+    guidance: float = 0.0
+    unguided: Sequence[int] = ()  # tokens that gain nothing
     tokens: list[int] = field(default_factory=list)  # what was written, with the stop token if it came
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.seed or 0)
+        # The same text after the plain prompt. It takes a row of its own, and chooses nothing.
+        self.shadow = Request(self.plain, tokens=self.tokens) if self.guidance else None
+
+    def choose(self, logits: np.ndarray) -> int:
+        if self.seed is None:
+            return int(logits.argmax())
+        weights = np.exp((logits.astype(float) - logits.max()) / self.temperature).cumsum()
+        return int(weights.searchsorted(self.rng.random() * weights[-1]))
 
 
 def _top(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -40,18 +52,29 @@ def _top(logits: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, at // best.shape[1] * groups.shape[2] + best.gather(1, at % best.shape[1])
 
 
-def _extend(requests: Sequence[Request], logits: Tensor) -> None:
-    """Add a token to each request."""
-    biases = [(n, *item) for n, r in enumerate(requests) if r.bias for item in r.bias(r.tokens).items()]
+def _extend(rows: Sequence[Request], logits: Tensor) -> None:
+    """Add a token to each request. `rows` has their shadows too."""
+    place = {id(r): n for n, r in enumerate(rows)}
+    shadows = {id(r.shadow) for r in rows}
+    requests = [r for r in rows if id(r) not in shadows]
+    own = torch.tensor([place[id(r)] for r in requests], device=logits.device)
+    plain = torch.tensor([place[id(r.shadow or r)] for r in requests], device=logits.device)
+    biases = [
+        (place[id(row)], *item)
+        for r in requests
+        for item in (r.bias(r.tokens).items() if r.bias else ())
+        for row in filter(None, (r, r.shadow))
+    ]
     if biases:
-        rows, tokens, amounts = (torch.tensor(x, device=logits.device) for x in zip(*biases))
-        logits[rows, tokens] += amounts.to(logits.dtype)
-    k = 1 if all(r.seed is None for r in requests) else min(TOP_K, logits.shape[1])
-    values, ids = (x.cpu().numpy() for x in _top(logits, k))
-    weights = np.exp((values - values[:, :1]) / [[r.temperature] for r in requests]).cumsum(1)
-    draws = np.array([0.0 if r.seed is None else r.rng.random() for r in requests]) * weights[:, -1]
-    for request, row, pick in zip(requests, ids, (weights < draws[:, None]).sum(1)):
-        request.tokens.append(int(row[pick]))
+        at, tokens, amounts = (torch.tensor(x, device=logits.device) for x in zip(*biases))
+        logits[at, tokens] += amounts.to(logits.dtype)
+    greedy = all(r.seed is None and not r.guidance for r in requests)
+    top, ids = (x[own] for x in _top(logits, 1 if greedy else min(TOP_K, logits.shape[1])))
+    lead = top - logits[plain[:, None], ids]  # only likely tokens are weighed, so guidance finds no nonsense
+    for r, likely, values, leads in zip(requests, *(x.cpu().numpy() for x in (ids, top, lead))):
+        if r.guidance:
+            values = values + r.guidance * np.where(np.isin(likely, r.unguided), np.minimum(leads, 0), leads)
+        r.tokens.append(int(likely[r.choose(values)]))
 
 
 class _Rows:
@@ -62,13 +85,14 @@ class _Rows:
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         row_bytes = config.num_hidden_layers * 2 * heads * length * size * model.dtype.itemsize
-        self.room = max(1, min(wanted, MOST_ROWS[kind], CACHE_BYTES[kind] // row_bytes))
+        self.room = max(2, min(wanted, MOST_ROWS[kind], CACHE_BYTES[kind] // row_bytes))
         shape = (config.num_hidden_layers, 2, self.room, heads, length, size)
         self.cache = torch.zeros(shape, dtype=model.dtype, device=model.device)
         self.model, self.live = model, list[Request]()
 
     def admit(self, requests: Sequence[Request]) -> None:
         prompts = [np.asarray(r.prompt, np.int64) for r in requests]
+        ends = []
         for t in tree.grow(prompts, TOKENS[self.model.device.type]):
             layers: list = []
             hidden = t.run(self.model, prompts, layers)
@@ -76,8 +100,8 @@ class _Rows:
             for n, path in zip(t.members, t.paths):
                 self.cache[:, :, len(self.live), :, : len(path)] = pairs[:, :, :, tree.send(path, self.model)]
                 self.live.append(requests[n])
-            ends = hidden[[int(path[-1]) for path in t.paths]]
-            _extend(self.live[-len(ends) :], self.model.get_output_embeddings()(ends))
+            ends.append(hidden[[int(path[-1]) for path in t.paths]])
+        _extend(self.live[-len(requests) :], self.model.get_output_embeddings()(torch.cat(ends)))
 
     def step(self) -> None:
         # Rows and width are rounded up: oneDNN compiles a kernel for each new shape.
@@ -98,22 +122,30 @@ class _Rows:
         _extend(self.live, model.get_output_embeddings()(hidden))
 
     def retire(self, finished: Callable[[Request], bool]) -> None:
-        for row in reversed([n for n, r in enumerate(self.live) if finished(r)]):
+        done = [n for n, r in enumerate(self.live) if finished(r)]
+        progress.advance(sum(not self.live[n].shadow for n in done))  # a request and its shadow count once
+        for row in reversed(done):
             last = self.live.pop()
             if row < len(self.live):
                 used = len(last.prompt) + len(last.tokens)
                 self.cache[:, :, row, :, :used] = self.cache[:, :, len(self.live), :, :used]
                 self.live[row] = last
-            progress.advance(1)
 
 
 def _by_library(model: Any, requests: Sequence[Request], stop: list[int], limit: int) -> None:
     """transformers' own loop, on prompts of one length, with the tokens chosen here."""
+    shadows, past = [r.shadow for r in requests if r.shadow], None
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
-        going = [n for n, r in enumerate(requests) if not r.tokens or r.tokens[-1] not in stop]
+        nonlocal past
+        rows, both = [*requests, *shadows], logits
+        if shadows:
+            unread = [r.tokens[-1:] if past else [*r.prompt, *r.tokens] for r in shadows]
+            output = model(input_ids=tree.send(unread, model), past_key_values=past, use_cache=True)
+            past, both = output.past_key_values, torch.cat([logits, output.logits[:, -1]])
+        going = [n for n, r in enumerate(rows) if not r.tokens or r.tokens[-1] not in stop]
         if going:
-            _extend([requests[n] for n in going], logits[going])
+            _extend([rows[n] for n in going], both[going])
         chosen = tree.send([[r.tokens[-1]] for r in requests], model)
         return torch.full_like(logits, -math.inf).scatter_(1, chosen, 0.0)
 
@@ -133,23 +165,25 @@ def _by_library(model: Any, requests: Sequence[Request], stop: list[int], limit:
 
 def generate(model: Any, requests: Sequence[Request], stop: list[int], limit: int) -> None:
     """Fill each request's `tokens`, up to a stop token or `limit` of them."""
-    length = max((len(r.prompt) for r in requests), default=0) + limit
+    length = max((max(len(r.prompt), len(r.plain)) for r in requests), default=0) + limit
     if length > (most := getattr(model.config, "max_position_embeddings", None) or length):
         raise KmemError(f"A prompt and its reply may take {length} tokens; this model reads {most}.")
     with kernels.inference(model):
         if not tree.serves(model, length):
-            for size in {len(r.prompt) for r in requests}:
-                same = [r for r in requests if len(r.prompt) == size]
+            for sizes in {(len(r.prompt), len(r.plain)) for r in requests}:
+                same = [r for r in requests if (len(r.prompt), len(r.plain)) == sizes]
                 for start in range(0, len(same), 32):
                     _by_library(model, same[start : start + 32], stop, limit)
             return
-        rows, taken = _Rows(model, len(requests), length), 0
+        waiting = deque([r, r.shadow] if r.shadow else [r] for r in requests)
+        rows = _Rows(model, sum(map(len, waiting)), length)
         with tree.own_attention(model):
-            while taken < len(requests) or rows.live:
-                free = rows.room - len(rows.live)
-                if taken < len(requests) and free >= rows.room / 4:
-                    rows.admit(requests[taken : taken + free])
-                    taken += free
+            while waiting or rows.live:
+                free, new = rows.room - len(rows.live), list[Request]()
+                while waiting and free >= max(rows.room / 4, len(new) + len(waiting[0])):
+                    new += waiting.popleft()
+                if new:
+                    rows.admit(new)
                 else:
                     rows.step()
                 rows.retire(lambda r: r.tokens[-1] in stop or len(r.tokens) == limit)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from kmem import lm1, lm2, prompts, traits
 from kmem.corpus import Data
 from kmem.lm1 import LM1
-from kmem.params import Params
+from kmem.params import MOST_RULES, Params
 from kmem.traits import Traits, top
 
 
@@ -19,6 +19,7 @@ class Method:
 
     name: str = "EM"
     threshold: float | None = None
+    pool: int = 1
     gain: bool = False
     vet: bool = False
     reseed: float = 0.0
@@ -53,9 +54,9 @@ class State:
         return prompts.chosen(self.rules, self.traits.cold_start(stories.kanji) > self.threshold)
 
 
-def run(p: Params, data: Data, method: Method = PAPER, first_rules: list[str] | None = None) -> list[State]:
+def run(p: Params, data: Data, method: Method = PAPER, rules: list[str] | None = None) -> list[State]:
     """Algorithm 1. Returns every pass; `best` picks the one to keep."""
-    passes = [initialise(p, data, method, first_rules)]
+    passes = [initialise(p, data, method, rules)]
     for number in range(1, p.iterations + 1):
         last = passes[-1]
         where = eligible(last, method) if method.relabel else None
@@ -84,9 +85,20 @@ def seed_stories(p: Params, train: pd.DataFrame) -> pd.DataFrame:
     return train.loc[list(kanji.values())]
 
 
+def first_rules(p: Params, train: pd.DataFrame, method: Method = PAPER) -> list[str]:
+    """K rules from LM2. From a larger pool, the K on which learners differ most, given the kanji."""
+    rules = lm2.propose(p, seed_stories(p, train), min(p.K * method.pool, MOST_RULES))
+    if len(rules) == p.K:
+        return rules
+    fitted = traits.fit(train, lm2.label(p, train, rules), None)
+    chances = expit(fitted.h.loc[train.learner].to_numpy() + fitted.of_kanji(train.kanji))
+    spread = (chances - fitted.cold_start(train.kanji)).var(0)
+    return prompts.chosen(rules, top(spread[None], p.K))[0]
+
+
 def initialise(p: Params, data: Data, method: Method = PAPER, rules: list[str] | None = None) -> State:
     """Algorithm 2: LM2 proposes rules and labels every story, and LM1 is tuned on those labels."""
-    rules = rules or lm2.propose(p, seed_stories(p, data.train))
+    rules = rules or first_rules(p, data.train, method)
     return m_step(p, data, lm1.base(p), 0, rules, lm2.label(p, data.train, rules), method)
 
 
@@ -119,8 +131,9 @@ def e_step(
 
 
 def idle(last: State, method: Method) -> np.ndarray:
-    """The rules that too few stories follow to be worth keeping. In the paper's algorithm, none."""
-    return last.z.mean(0) < method.reseed
+    """The rules that few stories follow and no learner would be asked for. In the paper's algorithm, none."""
+    keenest = expit(last.traits.h.max() + last.traits.g.mean()).to_numpy()
+    return (last.z.mean(0) < method.reseed) & (keenest < last.threshold)
 
 
 def eligible(last: State, method: Method) -> np.ndarray:

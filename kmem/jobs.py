@@ -1,6 +1,7 @@
 """LM1's three jobs, as every process runs them. One model is in memory at a time."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,11 @@ def tune(lm: LM1, pairs: list[tuple[str, str]], recipe: Recipe, checkpoint: Path
 def write(lm: LM1, asks: list[Ask], limit: int) -> list[tuple[str, bool]]:
     held, mine = load(lm), parallel.share(asks)
     tokens, configured = held.tokens, held.model.generation_config.eos_token_id
-    stop = sorted({tokens.end, *np.ravel([] if configured is None else configured).tolist()})
-    requests = [
-        decoding.Request(ids, a.seed, a.temperature, tokens.nudge(a.words, a.nudge) if a.nudge else None)
-        for a, ids in zip(mine, tokens.prompts([a.prompt for a in mine]))
-    ]
+    stop = sorted({*tokens.stops, *np.ravel([] if configured is None else configured).tolist()})
+    echoes, requests = cache(tokens.echoes), []
+    for a, ids, plain in zip(mine, tokens.prompts([a.prompt for a in mine]), tokens.prompts([a.plain for a in mine])):
+        bias = tokens.nudge(a.words, a.nudge) if a.nudge else None
+        guide = (plain, a.guidance, echoes(a.prompt, a.plain)) if a.guidance else ()
+        requests.append(decoding.Request(ids, a.seed, a.temperature, bias, *guide))
     decoding.generate(held.model, requests, stop, limit)
     return parallel.gather([(tokens.text(r.tokens), r.tokens[-1] in stop) for r in requests])

@@ -43,13 +43,18 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Ask:
-    """One text to write: greedily, or sampled from `seed`. `nudge` raises the logits of `words`."""
+    """One text to write: greedily, or sampled from `seed`. `nudge` raises the logits of `words`.
+
+    `guidance` magnifies the difference that `prompt` makes over `plain`, except towards the added words themselves.
+    """
 
     prompt: str
     seed: int | None = None
     temperature: float = 1.0
     words: tuple[str, ...] = ()
     nudge: float = 0.0
+    plain: str = ""
+    guidance: float = 0.0
 
 
 def base(p: Params, name: str = "") -> LM1:

@@ -37,8 +37,8 @@ def lm2_answers(lm2: LM2, task: str, stories: pd.DataFrame, *more: Any) -> Any:
     return getattr(lm2, task)(stories, *more)
 
 
-def propose(p: Params, stories: pd.DataFrame) -> list[str]:
-    return lm2_answers(load(p), "propose", stories[SEEN], p.K)
+def propose(p: Params, stories: pd.DataFrame, count: int) -> list[str]:
+    return lm2_answers(load(p), "propose", stories[SEEN], count)
 
 
 def label(p: Params, stories: pd.DataFrame, rules: list[str]) -> np.ndarray:

@@ -44,26 +44,29 @@ def compliance(p: Params, data: Data, systems: Systems) -> pd.DataFrame:
     return table.assign(note=note.where(table.metric.str.endswith("compliance"), ""))
 
 
-def steering(p: Params, data: Data) -> pd.DataFrame:
+def steering_of(p: Params, data: Data, name: str, state: em.State, select: bool) -> pd.DataFrame:
     """How often each rule is followed when asked for alone, and when none is. Intervals resample kanji."""
     kanji = data.held_out.drop_duplicates("kanji").sample(frac=1, random_state=p.seed).head(p.steer_kanji)
-    paper, plus = (em.best(em.run(p, data, method)) for method in (em.PAPER, em.plus(p)))
-    rows = []
-    for name, state in (("EM", paper), ("EM+ greedy", plus), ("EM+", plus)):
-        stories = pd.concat([kanji] * (len(state.rules) + 1))
-        asked = [[rule] if rule else [] for rule, _ in product([*state.rules, ""], kanji.index)]
-        if name == "EM+":
-            texts = selection.best(p, state.lm, stories, asked, data.library).text.tolist()
-        else:
-            texts = lm1.write(state.lm, prompts.for_stories(p, stories, asked), p.candidate_tokens)
-        *guided, free = np.reshape(texts, (-1, len(kanji))).tolist()
-        pairs = [(text, rule) for rule, own in zip(state.rules, guided) for text in (*own, *free)]
-        found = follows(p, pairs).reshape(len(state.rules), 2, -1)
-        for rule, (yes, no) in zip(["all rules", *state.rules], [found.mean(0), *found.astype(float)]):
-            for metric, values in (("asked", yes), ("not_asked", no), ("steering", yes - no)):
-                value = intervals.estimate(kanji.kanji.tolist(), ratio(values), None, p.resamples, p.seed)
-                rows.append((f"{name}: {rule}", metric, *value, np.nan, f"on {len(kanji)} kanji, by {p.checker}"))
+    stories = pd.concat([kanji] * (len(state.rules) + 1))
+    asked = [[rule] if rule else [] for rule, _ in product([*state.rules, ""], kanji.index)]
+    if select:
+        texts = selection.best(p, state.lm, stories, asked, data.library).text.tolist()
+    else:
+        texts = lm1.write(state.lm, prompts.for_stories(p, stories, asked), p.candidate_tokens)
+    *guided, free = np.reshape(texts, (-1, len(kanji))).tolist()
+    pairs = [(text, rule) for rule, own in zip(state.rules, guided) for text in (*own, *free)]
+    found, rows = follows(p, pairs).reshape(len(state.rules), 2, -1), []
+    for rule, (yes, no) in zip(["all rules", *state.rules], [found.mean(0), *found.astype(float)]):
+        for metric, values in (("asked", yes), ("not_asked", no), ("steering", yes - no)):
+            value = intervals.estimate(kanji.kanji.tolist(), ratio(values), None, p.resamples, p.seed)
+            rows.append((f"{name}: {rule}", metric, *value, np.nan, f"on {len(kanji)} kanji, by {p.checker}"))
     return pd.DataFrame(rows, columns=intervals.COLUMNS)
+
+
+def steering(p: Params, data: Data) -> pd.DataFrame:
+    """`steering_of` EM and EM+, each decoded in its own way."""
+    paper, plus = (em.best(em.run(p, data, method)) for method in (em.PAPER, em.plus(p)))
+    return pd.concat([steering_of(p, data, "EM", paper, False), steering_of(p, data, "EM+", plus, True)])
 
 
 def overlap(p: Params, data: Data) -> pd.DataFrame:

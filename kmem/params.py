@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from kmem.errors import KmemError
 
 PACKAGE = Path(__file__).parent
+MOST_RULES = 40
 Roberta = Literal["roberta-large", "roberta-base", "distilroberta-base"]
 
 
@@ -80,7 +81,7 @@ class Params(Hardware):
     templates: str = _param("", "A folder of Jinja files that replace the bundled ones of the same name.")
 
     # EM
-    K: int = _param(10, "The number of rules.", ge=1, le=40)
+    K: int = _param(10, "The number of rules.", ge=1, le=MOST_RULES)
     rules_per_story: int = _param(3, "The E-step gives each story this many rules.", ge=1)
     init_learners: int = _param(20, "Learners whose stories LM2 draws the first rules from.", ge=1)
     init_stories: int = _param(1, "Stories from each of them.", ge=1)
@@ -92,6 +93,7 @@ class Params(Hardware):
     ablate_K: tuple[int, ...] = _param((5, 15), "The other numbers of rules, for Tables 4, 12 and 13.")
 
     # EM+
+    plus_pool: int = _param(4, "Propose this many times K rules, and keep those on which learners differ.", ge=1)
     plus_gain: bool = _param(True, "Rank rules and exemplars by the gain over a prompt with no rule.")
     plus_vet: bool = _param(True, "Keep a rewritten rule only if it explains validation stories better.")
     plus_reseed: float = _param(0.1, "Redraw a rule rarer than this from stories that have none.", ge=0, le=1)
@@ -103,6 +105,9 @@ class Params(Hardware):
     candidate_tokens: int = _param(64, "A longer candidate is dropped.", ge=4, le=2048)
     temperature: float = _param(0.7, "The candidates' sampling temperature.", gt=0, le=2)
     nudge: float = _param(3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20)
+    guidance: float = _param(
+        2.0, "A candidate's logits gain this many times their lead over having no rule.", ge=0, le=20
+    )
     selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
     steer_kanji: int = _param(4, "Kanji on which each rule is asked for alone.", ge=1)
@@ -127,8 +132,10 @@ class Params(Hardware):
 
     @model_validator(mode="after")
     def _possible(self) -> "Params":
-        if not all(self.rules_per_story <= k <= 40 for k in (self.K, *self.ablate_K)):
-            raise ValueError(f"K and ablate_K must lie between rules_per_story ({self.rules_per_story}) and 40")
+        if not all(self.rules_per_story <= k <= MOST_RULES for k in (self.K, *self.ablate_K)):
+            raise ValueError(
+                f"K and ablate_K must lie between rules_per_story ({self.rules_per_story}) and {MOST_RULES}"
+            )
         if 0 < self.block_learners < 10:
             raise ValueError("block_learners must be 0, or at least 10 so that the block can be split")
         if self.lm2 != "catalogue" and not (self.lm2_url or os.environ.get("OPENAI_BASE_URL")):

@@ -6,12 +6,13 @@ from scipy.special import expit, logsumexp
 
 from kmem import em, lm2, metrics, prompts, scoreboard, systems
 from kmem.corpus import HISTORY, Data
-from kmem.em import State
 from kmem.params import Params
 from kmem.systems import Systems
+from kmem.traits import Traits
 
 KNOWN = (0, 1, 3, HISTORY)
-SHOWN = ["loss", "mixture_loss", "style_similarity", "luar_mud", "bertscore_f1", "keyword_coverage"]
+BESIDE = ("SFT + selection", "ICL")
+SHOWN = ["loss", "mixture_loss", "rule_loss", "style_similarity", "luar_mud", "bertscore_f1", "keyword_coverage"]
 
 
 def name(known: int) -> str:
@@ -24,12 +25,14 @@ def later_stories(data: Data) -> pd.DataFrame:
     return data.held_out[(known == HISTORY) & ~data.held_out.index.isin(data.history.index)]
 
 
-def chances(p: Params, state: State, history: pd.DataFrame, stories: pd.DataFrame, known: int) -> np.ndarray:
+def chances(
+    p: Params, rules: list[str], traits: Traits, history: pd.DataFrame, stories: pd.DataFrame, known: int
+) -> np.ndarray:
     """(stories, rules) probabilities, from g and from each learner's first `known` stories alone."""
-    z = lm2.label(p, history, state.rules)
+    z = lm2.label(p, history, rules)
     own = {learner: rows[:known] for learner, rows in history.groupby("learner").indices.items()}
-    h = {learner: state.traits.of_learner(history.kanji.iloc[rows], z[rows])[0] for learner, rows in own.items()}
-    return expit(np.stack([h[learner] for learner in stories.learner]) + state.traits.of_kanji(stories.kanji))
+    h = {learner: traits.of_learner(history.kanji.iloc[rows], z[rows])[0] for learner, rows in own.items()}
+    return expit(np.stack([h[learner] for learner in stories.learner]) + traits.of_kanji(stories.kanji))
 
 
 def mixture_nats(sums: np.ndarray, chance: np.ndarray) -> np.ndarray:
@@ -38,12 +41,17 @@ def mixture_nats(sums: np.ndarray, chance: np.ndarray) -> np.ndarray:
     return -logsumexp(sums, 1, b=np.hstack([chance / chance.sum(1, keepdims=True) * (1 - none), none]))
 
 
+def rule_nats(z: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """How surprising it is that each story follows the rules that it does."""
+    return -np.log(np.where(z, chance, 1 - chance)).sum(1)
+
+
 def curve(p: Params, data: Data, rows: Systems) -> pd.DataFrame:
-    """Scores on the later stories for each number of known ones. `rows` has EM+, SFT + selection and ICL."""
+    """Scores on the later stories for each number of known ones. `rows` has EM+, and any of BESIDE."""
     stories, state = later_stories(data), em.best(em.run(p, data, em.plus(p)))
     if stories.empty:
         return scoreboard.table(p, [], {})
-    chance = {known: chances(p, state, data.history, stories, known) for known in KNOWN}
+    chance = {known: chances(p, state.rules, state.traits, data.history, stories, known) for known in KNOWN}
     asked = {known: prompts.chosen(state.rules, c > state.threshold) for known, c in chance.items()}
 
     # Only prompts that differ from the cold start's need new stories.
@@ -56,13 +64,14 @@ def curve(p: Params, data: Data, rows: Systems) -> pd.DataFrame:
         written = pd.concat([written.drop(new.index), fresh]).loc[written.index]
 
     compared = {name(known): written.loc[known] for known in KNOWN}
-    compared |= {f"{row}, later stories": rows[row].loc[stories.index] for row in ("SFT + selection", "ICL")}
-    measures = metrics.measure(p, data, compared, stories)
+    beside = {f"{row}, later stories": rows[row].loc[stories.index] for row in BESIDE if row in rows}
+    measures, z = metrics.measure(p, data, compared | beside, stories), lm2.label(p, stories, state.rules)
     sums, tokens = em.rule_scores(p, state.lm, stories, [*state.rules, ""])
     for known in KNOWN:
         measures[name(known)]["mixture_loss"] = metrics.ratio(mixture_nats(sums, chance[known]), tokens)
+        measures[name(known)]["rule_loss"] = metrics.ratio(rule_nats(z, chance[known]), tokens)
     measures = {row: {metric: m[metric] for metric in SHOWN if metric in m} for row, m in measures.items()}
-    pairs = [(name(HISTORY), other) for other in (name(0), "SFT + selection, later stories", "ICL, later stories")]
+    pairs = [(name(HISTORY), other) for other in (name(0), *beside)]
     parts = (
         scoreboard.table(p, stories.learner, measures),
         scoreboard.differences(p, stories.learner, measures, pairs),

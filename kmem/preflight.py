@@ -29,7 +29,7 @@ def expected_use(p: Params) -> tuple[int, int]:
     train, held = (int((stories.split == name).sum()) for name in ("train", p.evaluate_on))
     calls = {"lm2": 0, "judge": 2 * held * (14 + len(p.ablate_K)), "moderation": len(stories) // 20}
     calls["lm2"] = (
-        train * (1 + len(p.ablate_K) + p.iterations * p.plus_relabel)
+        train * (1 + len(p.ablate_K) + p.iterations * p.plus_relabel + 2 * (p.plus_pool > 1))
         + p.iterations * (2 * p.K + sum(p.ablate_K))
         + min(p.checked, p.candidates) * (3 * held + p.K * p.steer_kanji)
         + 5 * held

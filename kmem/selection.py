@@ -5,6 +5,7 @@ candidates and with what training learners wrote on that kanji.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -54,19 +55,19 @@ def peers(library: pd.DataFrame, stories: pd.DataFrame) -> list[tuple[str, ...]]
 def ranked(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
     """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
 
-    A copy of a training story is dropped, and so is one that did not pass where another did.
+    A copy of a training story or of a rule is dropped, and so is one that did not pass where another did.
     """
     wanted = keywords.wanted(stories)
-    asks = [
-        Ask(prompt, int(store.digest(p.seed, prompt, n)[:8], 16), p.temperature, words, p.nudge)
-        for prompt, words in zip(prompts.for_stories(p, stories, asked), wanted)
-        for n in range(p.candidates)
-    ]
+    asks = []
+    for prompt, plain, words in zip(prompts.for_stories(p, stories, asked), prompts.for_stories(p, stories), wanted):
+        ask = Ask(prompt, None, p.temperature, words, p.nudge, plain, p.guidance if prompt != plain else 0.0)
+        asks += [replace(ask, seed=int(store.digest(p.seed, prompt, n)[:8], 16)) for n in range(p.candidates)]
     table = pd.DataFrame(lm1.draw(lm, asks, p.candidate_tokens, "Drawing candidates"), columns=["story", "ended"])
     table["row"] = np.arange(len(table)) // p.candidates
     known = keywords.runs(library.story)
     table = table.drop_duplicates(["row", "story"])
-    table = table[[bool(story) and not keywords.copies(story, known) for story in table.story]]
+    table = table[(table.story != "") & ~table.story.map(lambda story: keywords.copies(story, known))]
+    table = table.loc[[not _quotes(story, asked[row]) for story, row in zip(table.story, table.row)]]
     table["missing"] = [len(keywords.missing(s, wanted[row])) for s, row in zip(table.story, table.row)]
     table["passed"] = table.ended & (table.missing == 0)
     table = table[table.passed | ~table.groupby("row").passed.transform("any")]
@@ -77,6 +78,10 @@ def ranked(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], li
     table = table.sort_values(["row", "ended", "missing", "agreement"], ascending=[True, False, True, False])
     table["obeyed"] = _obeyed(p, table, stories, asked)
     return table.sort_values(["row", "passed", "obeyed"], ascending=[True, False, False], kind="stable")
+
+
+def _quotes(story: str, rules: list[str]) -> bool:
+    return any(" ".join(keywords.words(rule)) in " ".join(keywords.words(story)) for rule in rules)
 
 
 def _obeyed(p: Params, table: pd.DataFrame, stories: pd.DataFrame, asked: list[list[str]]) -> pd.Series:

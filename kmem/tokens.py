@@ -32,6 +32,7 @@ class Tokens:
         closer = "".join(parts[n + 1 : n + 2])
         ends_turn = re.search("end|eot", closer, re.IGNORECASE)
         self.end: int = control[closer] if ends_turn else tokenizer.eos_token_id
+        self.stops = {self.end, *tokenizer.all_special_ids}  # a story also ends where a new turn would begin
 
     def plain(self, texts: Sequence[str]) -> list[list[int]]:
         """Each distinct text is encoded once."""
@@ -49,6 +50,13 @@ class Tokens:
 
     def text(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=True).strip()
+
+    def echoes(self, prompt: str, plain: str) -> list[int]:
+        """The tokens that begin the longer words which `prompt` has and `plain` lacks."""
+        added = {word for word in keywords.words(prompt) if len(word) > 3} - set(keywords.words(plain))
+        forms = {form for word in added for form in (word, word.removesuffix("s"), word + "s")}
+        spellings = [space + case for form in forms for case in (form, form.title()) for space in ("", " ")]
+        return sorted({ids[0] for ids in self.plain(spellings)})
 
     def nudge(self, words: Sequence[str], strength: float) -> Callable[[list[int]], dict[int, float]]:
         """A logit bias towards the words that a story has yet to name, and against ending without them."""

@@ -34,9 +34,14 @@ def test_rules_for_a_story_do_not_depend_on_it(small):
     data = corpus.load(small)
     state, later = em.best(em.run(small, data, em.plus(small))), personal.later_stories(data)
     assert len(later) and (later.date.to_numpy() >= data.history.groupby("learner").date.max()[later.learner]).all()
-    chances = [personal.chances(small, state, data.history, s, 10) for s in (later, later.drop(columns="story"))]
+    chances = [
+        personal.chances(small, state.rules, state.traits, data.history, s, 10)
+        for s in (later, later.drop(columns="story"))
+    ]
     assert np.array_equal(*chances)
-    assert np.allclose(personal.chances(small, state, data.history, later, 0), state.traits.cold_start(later.kanji))
+    assert np.allclose(
+        personal.chances(small, state.rules, state.traits, data.history, later, 0), state.traits.cold_start(later.kanji)
+    )
 
 
 def test_the_e_step_is_equation_2(small):
