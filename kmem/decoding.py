@@ -134,32 +134,24 @@ class _Rows:
 
 def _by_library(model: Any, requests: Sequence[Request], stop: list[int], limit: int) -> None:
     """transformers' own loop, on prompts of one length, with the tokens chosen here."""
-    shadows, past = [r.shadow for r in requests if r.shadow], None
+
+    def run(sequences: list[list[int]], **more: Any) -> Any:
+        ids = tree.send(sequences, model)
+        settings = {"do_sample": False, "repetition_penalty": 1.0, "eos_token_id": stop, "pad_token_id": stop[0]}
+        return model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), **settings, **more)
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
-        nonlocal past
-        rows, both = [*requests, *shadows], logits
-        if shadows:
-            unread = [r.tokens[-1:] if past else [*r.prompt, *r.tokens] for r in shadows]
-            output = model(input_ids=tree.send(unread, model), past_key_values=past, use_cache=True)
-            past, both = output.past_key_values, torch.cat([logits, output.logits[:, -1]])
-        going = [n for n, r in enumerate(rows) if not r.tokens or r.tokens[-1] not in stop]
+        going = [n for n, r in enumerate(requests) if not r.tokens or r.tokens[-1] not in stop]
+        rows, parts = [requests[n] for n in going], [logits[going]]
+        if shadows := [r.shadow for r in rows if r.shadow]:  # read afresh, since families' caches differ
+            texts = [[*r.prompt, *r.tokens] for r in shadows]
+            parts += run(texts, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits
         if going:
-            _extend([rows[n] for n in going], both[going])
+            _extend(rows + shadows, torch.cat(parts))
         chosen = tree.send([[r.tokens[-1]] for r in requests], model)
         return torch.full_like(logits, -math.inf).scatter_(1, chosen, 0.0)
 
-    ids = tree.send([list(r.prompt) for r in requests], model)
-    model.generate(
-        input_ids=ids,
-        attention_mask=torch.ones_like(ids),
-        logits_processor=[choose],
-        do_sample=False,
-        repetition_penalty=1.0,
-        max_new_tokens=limit,
-        eos_token_id=stop,
-        pad_token_id=stop[0],
-    )
+    run([list(r.prompt) for r in requests], max_new_tokens=limit, logits_processor=[choose])
     progress.advance(len(requests))
 
 

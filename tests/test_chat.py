@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from servers import llama_server, says
 from servers import mock as mock
 
-from kmem import calls, endpoint, judge, lm2
+from kmem import calls, endpoint, judge, lm2, questions
 from kmem.chat import RULE_LENGTH, UNFINISHED, Chat, quote, shown
 from kmem.errors import KmemError
 from kmem.params import Params
@@ -29,7 +29,7 @@ def chat(server, **values):
 def test_a_real_server_in_every_role(mock):
     with llama_server(context=4096) as server:
         real = lm2.load(Params(lm2="any", lm2_url=server.url, concurrency=1))
-        endpoint.check(real.endpoint)
+        questions.check(real.endpoint)
         assert len(set(real.propose(stories(1), 2))) == 2
         assert real.label(stories(1), RULES, 2).sum() <= 2
         assert len(real.rewrite(stories(1), RULES[:1])) <= RULE_LENGTH
@@ -43,11 +43,11 @@ def test_a_real_server_in_every_role(mock):
             brief.write(["word " * 5000])
 
         p = Params(judge="any", judge_url=server.url, judge_tokens=2, moderation_url=server.url)
-        endpoint.check(endpoint.Endpoint.from_params(p, "judge"))
+        questions.check(endpoint.Endpoint.from_params(p, "judge"))
         table = judge.verdicts(p, stories(1).assign(example=None, ours="Rest.", theirs="Sleep."))
         assert table["first"].tolist() == ["unreadable"]
         with pytest.raises(KmemError, match="no such model or path"):
-            endpoint.check(endpoint.Endpoint.from_params(p, "moderation"))
+            questions.check(endpoint.Endpoint.from_params(p, "moderation"))
 
 
 def test_propose_asks_again_for_the_missing_rules(mock):

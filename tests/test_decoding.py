@@ -31,6 +31,29 @@ def test_greedy_text_equals_generate(family, prompts, rows, adapter):
         assert tokens == theirs[0, len(prompt) :].tolist()
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2", "sliding window", "recurrent"])
+@settings(max_examples=3)
+@given(prompts=prompts, rows=st.sampled_from([1, 3, 256]))
+def test_guidance_equals_two_plain_forward_passes(family, prompts, rows):
+    model, unguided = tiny.model(family), list(range(40, 60))
+    requests = [
+        Request(ids, None, 1, None, ids[:2] * (n % 2), 2.0 * (n % 2), unguided) for n, ids in enumerate(prompts)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(decoding.MOST_ROWS, model.device.type, rows)
+        written(model, requests, 6)
+    for r in requests:
+        for n, token in enumerate(r.tokens):
+            own, plain = (
+                model(torch.tensor([[*ids, *r.tokens[:n]]], device=model.device)).logits[0, -1].detach()
+                for ids in (r.prompt, r.plain or r.prompt)
+            )
+            lead = own - plain
+            lead[unguided] = lead[unguided].clamp(max=0)
+            likely = own >= own.topk(decoding.TOP_K).values[-1]
+            assert token == torch.where(likely, own + r.guidance * lead, -torch.inf).argmax()
+
+
 def test_samples_follow_the_models_distribution():
     model = tiny.model("llama")
     drawn = np.ravel(written(model, [Request([1, 20], seed, 0.7) for seed in range(3000)], limit=1))

@@ -72,6 +72,18 @@ def test_rules_are_rewritten_in_order_and_bad_ones_keep_the_old_text(small, monk
     assert list(asked[2][0].index) == list(pd.Series(scores[:, 2], data.train.index).nlargest(8).index)
 
 
+def test_the_pool_keeps_the_rules_on_which_learners_differ(small, monkeypatch):
+    rng = np.random.default_rng(0)
+    learner, kanji = np.indices((20, 20)).reshape(2, -1)
+    train = pd.DataFrame({"learner": learner.astype(str), "kanji": kanji.astype(str)})
+    chances = {"by kanji": kanji % 2, "by learner": learner % 2, "by chance": 0.5 + 0 * kanji, "by a few": learner < 3}
+    monkeypatch.setattr(lm2, "propose", lambda p, stories, count: list(chances)[:count])
+    monkeypatch.setattr(lm2, "label", lambda *_: rng.random((400, 4)) < 0.1 + 0.8 * np.array([*chances.values()]).T)
+    p = small.model_copy(update={"K": 2})
+    assert em.first_rules(p, train) == ["by kanji", "by learner"]
+    assert em.first_rules(p, train, em.Method(pool=2)) == ["by learner", "by a few"]
+
+
 def test_early_stopping_keeps_the_best_iteration(small, monkeypatch):
     losses = iter([5.0, 4.0, 3.0, 3.5, 1.0])
     monkeypatch.setattr(lm1, "loss", lambda *_: next(losses))
@@ -87,7 +99,7 @@ def test_an_adapter_does_not_depend_on_what_ran_before(small, monkeypatch, tmp_p
     assert systems.sft(small, data).adapter == alone  # files are named by their contents
 
 
-def test_selection_never_returns_a_training_story(small, monkeypatch):
+def test_selection_never_returns_a_training_story_or_a_rule(small, monkeypatch):
     data = corpus.load(small)
     row, copy = data.train[:1], data.train.story.iloc[0]
     named = f"{row.meaning.iloc[0]} {' '.join(row.keywords.iloc[0])}"
@@ -95,9 +107,13 @@ def test_selection_never_returns_a_training_story(small, monkeypatch):
         ([copy.upper(), "Nothing."], ["Nothing.", False]),
         (["No.", named], [named, True]),
         ([copy] * 2, ["", False]),
+        ([f"{named}. ask a question!", "No."], ["No.", False]),
     ]:
         monkeypatch.setattr(lm1, "draw", lambda *_, drawn=drawn: [(text, True) for text in drawn])
-        assert selection.best(small, lm1.base(small), row, [[]], data.library).iloc[0].tolist() == expected
+        assert (
+            selection.best(small, lm1.base(small), row, [["Ask a question."]], data.library).iloc[0].tolist()
+            == expected
+        )
 
 
 def test_the_real_classifier_finds_the_planted_styles():

@@ -54,7 +54,7 @@ def start(folder, command, env):
 
 def sabotage(folder, fault, nth):
     (folder / "sitecustomize.py").write_text(SABOTAGE)
-    return {"PYTHONPATH": str(folder), "FAULT": fault, "NTH_WRITE": str(nth)}
+    return {"PYTHONPATH": f"{folder}{os.pathsep}{whole.ROOT}", "FAULT": fault, "NTH_WRITE": str(nth)}
 
 
 def assert_recovers(folder, world, env):

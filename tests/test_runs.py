@@ -106,7 +106,7 @@ def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_
         }
         values |= {"block_learners": 10, "block_stories": 30, "train_stories": 8, "init_learners": 3, "exemplars": 2}
         values |= {"K": 3, "ablate_K": "3,4", "iterations": 1, "max_new_tokens": 24, "reply_tokens": 300}
-        values |= {"candidates": 2, "checked": 0, "steer_kanji": 2, "planted_stories": 30}
+        values |= {"candidates": 2, "checked": 0, "steer_kanji": 2, "planted_stories": 30, "plus_pool": 1}
         overrides = [word for pair in values.items() for word in ("-p", *pair)]
         keys = {f"KMEM_{role}_KEY": key for role in ("LM2", "JUDGE", "MODERATION")}
         said = call(tmp_path, *KMEM, "run", "paper", *overrides, env=tiny_hub | keys)

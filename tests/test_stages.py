@@ -5,14 +5,14 @@ import shutil
 import pandas as pd
 import standins
 
-from kmem import clustering, corpus, em, metrics, obedience, prompts, store, systems
+from kmem import catalogue, clustering, corpus, em, metrics, obedience, prompts, store, systems
 from kmem.params import Params
 from kmem.setup import ASIDE
 
 
 def compute(p):
     """The names of the steps that had to compute a stage."""
-    done, found = set(), {}
+    done, found, rule = set(), {}, next(iter(catalogue.entries()))
 
     def step(name, work):
         before = len(store.computed)
@@ -25,7 +25,7 @@ def compute(p):
     step("em", lambda: em.best(em.run(p, data)))
     step("plus", lambda: em.run(p, data, em.plus(p)))
     step("greedy", lambda: systems.greedy(p, sft, data.held_out))
-    step("select", lambda: systems.selected(p, sft, data.held_out[:2], [[], []], data.library))
+    step("select", lambda: systems.selected(p, sft, data.held_out[:2], [[], [rule]], data.library))
     step("score", lambda: metrics.measure(p, data, {"template": systems.template(data.held_out)}))
     step("check", lambda: obedience.follows(p, [("A story.", "A rule.")]))
     step("cluster", lambda: clustering.cluster(p, pd.DataFrame(range(12))))
@@ -76,6 +76,8 @@ def changes(tmp_path, hub):
         "exemplars": (3, RULES),
         "threshold": (0.01, {"em"}),
         "plus_threshold": (0.001, {"plus"}),
+        "plus_pool": (1, {"plus"}),
+        "guidance": (1.0, {"select"}),
         "plus_gain": (False, {"plus"}),
         "plus_reseed": (1.0, {"plus"}),
         "plus_relabel": (False, {"plus"}),
