@@ -32,6 +32,7 @@ def test_an_installed_kmem_runs_smoke(tmp_path, tiny_hub, way):
 
 
 def test_with_the_download_unreachable_the_run_goes_on_with_the_sample(tmp_path, tiny_hub):
+    """Under `sh`: the script keeps to POSIX, so that macOS's bash 3.2 runs it."""
     (tmp_path / "small.yaml").write_text(
         (ROOT / "params/smoke.yaml").read_text().replace("corpus: sample", "run_dir: out").replace("profile: smoke", "")
     )
@@ -43,6 +44,6 @@ def test_with_the_download_unreachable_the_run_goes_on_with_the_sample(tmp_path,
         "HTTPS_PROXY": proxy,
         "PATH": f"{sys.prefix}/bin:/usr/bin:/bin",
     }
-    said = call(tmp_path, ROOT / "run_all.sh", "small.yaml", env=tiny_hub | offline)
+    said = call(tmp_path, "sh", ROOT / "run_all.sh", "small.yaml", env=tiny_hub | offline)
     assert "Going on with the bundled sample" in said and whole.summary(tmp_path / "out")["corpus"] == "sample"
     whole.assert_complete(tmp_path / "out")

@@ -118,3 +118,24 @@ def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_
     assert key not in said and not [
         f for f in (tmp_path / "runs").rglob("*") if f.is_file() and key.encode() in f.read_bytes()
     ]
+
+
+@pytest.mark.slow
+def test_hanzi_and_vocabulary_run_as_kanji_do(tmp_path, tiny_hub):
+    words = {"们": "人;门", "说": "言;兑", "饭": "食;反", "好": "女;子", "Handschuh": "Hand;Schuh", "окно": ""}
+    rows = [
+        (
+            f"学生{n}",
+            word,
+            f"意思{k}",
+            parts,
+            f"第{n}天,我看见{parts.replace(';', '和')}在一起" + "很久" * ((n + k) % 4),
+        )
+        for n in range(12)
+        for k, (word, parts) in enumerate(words.items())
+    ]
+    pd.DataFrame(rows, columns=["learner", "kanji", "meaning", "keywords", "story"]).to_csv(tmp_path / "words.csv")
+    call(tmp_path, *KMEM, "run", "smoke", "-p", "corpus", "words.csv", "-p", "run_dir", "out", env=tiny_hub)
+    whole.assert_complete(tmp_path / "out")
+    scores = pd.read_csv(tmp_path / "out/tables/beyond.csv").set_index(["row", "metric"]).value
+    assert scores["retrieval", "rouge1"] > 0.5 and scores["template", "keyword_coverage"] == 1
