@@ -56,6 +56,7 @@ def _execute(notebook: Path, folder: Path, values: dict[str, Any]) -> None:
             output,
             values,
             kernel_name="python3",
+            shutdown_kernel="immediate",  # after Ctrl-C, a graceful one prints the kernel's own tracebacks
             progress_bar=False,
             stdout_file=sys.stdout,
             stderr_file=sys.stderr,
