@@ -27,6 +27,16 @@ BARS = [
     ("EM+ finds rules", "planted: EM+", "auc_gain", 0, True),
 ]
 
+# Each claim's first figure, in words.
+SAYS = {
+    "EM beats SFT": "EM's BERTScore F1 minus SFT's is",
+    "EM's rules matter": "EM's F1 minus that of EM with shuffled rules is",
+    "Decoding helps": "EM+'s F1 minus SFT's is",
+    "Rules help": "Knowing ten of a learner's stories, EM+'s loss minus SFT's is",
+    "Rules steer": "Asking EM+ for a rule changes the share of stories that follow it by",
+    "EM+ finds rules": "The share of hidden planted styles that it finds is",
+}
+
 
 def judge(scores: pd.DataFrame) -> pd.DataFrame:
     found, rows = scores.drop_duplicates(["row", "metric"]).set_index(["row", "metric"]), []
@@ -46,6 +56,6 @@ def findings(judged: pd.DataFrame) -> list[str]:
     for claim, own in judged.groupby("claim", sort=False):
         met, first = int((own.verdict == "met").sum()), own.iloc[0]
         interval = f" ({first.low:.3f} to {first.high:.3f})" if np.isfinite(first.low) else ""
-        figure = f"{first.comparison} has {first.measure.replace('_', ' ')} {first.value:.3f}{interval}"
-        lines.append(f"“{claim}” meets {met} of {len(own)} targets. {figure}; the target is {first.target}.")
+        figure = f"{SAYS[str(claim)]} {first.value:.3f}{interval}; the target is {first.target}."
+        lines.append(f"“{claim}”: {met} of {len(own)} targets met. {figure}")
     return lines

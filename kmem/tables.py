@@ -111,11 +111,13 @@ def case(data: Data, state: State, column: str, member: str) -> pd.DataFrame:
     return data.train[own][STORY].assign(top_rules=top, note=f"The top three rules for {member}: {leaning}")
 
 
-def extremes(data: Data, written: pd.DataFrame, likeness: dict[str, np.ndarray]) -> pd.DataFrame:
+def extremes(data: Data, rules: list[str], written: pd.DataFrame, likeness: dict[str, np.ndarray]) -> pd.DataFrame:
     """Table 11: the five best and five worst predictions, by MUD or else by style similarity."""
     metric = "luar_mud" if "luar_mud" in likeness else "style_similarity"
     table = data.held_out[STORY].assign(
-        prediction=written.text, rules=written.asked, **{metric: likeness[metric][:, 0]}
+        prediction=written.text, rules=[numbers(map(rules.index, x)) for x in written.asked]
     )
+    table.insert(0, metric, likeness[metric][:, 0])
     table = table.sort_values(metric, ascending=False, kind="stable")
-    return pd.concat([table.head(5).assign(end="best"), table[5:].tail(5).assign(end="worst")])
+    ends = pd.concat({"best": table.head(5), "worst": table[5:].tail(5)}, names=["end"])
+    return ends.reset_index("end")
