@@ -10,7 +10,7 @@ from kmem import claims, corpus, em, lm2, metrics, obedience, personal, planted,
 # The reference profile's training stories, with fewer passes and fewer stories to score.
 SCALE = {"profile": "reference", "evaluate_on": "validation", "iterations": 1, "steer_kanji": 12}
 PER_LEARNER = 15
-OFF = {"plus_gain": False, "plus_vet": False, "plus_reseed": 0.0, "plus_relabel": False, "plus_rule_dropout": 0.0}
+OFF = {"plus_gain": False, "plus_reseed": 0.0, "plus_relabel": False, "plus_rule_dropout": 0.0}
 
 
 def later(p):

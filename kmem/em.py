@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from kmem import lm1, lm2, prompts, traits
 from kmem.corpus import Data
@@ -21,7 +21,6 @@ class Method:
     threshold: float | None = None
     pool: int = 1
     gain: bool = False
-    vet: bool = False
     reseed: float = 0.0
     relabel: bool = False
     rule_dropout: float = 0.0
@@ -148,24 +147,15 @@ def rewrite_rules(
     """Rewrite in order, so that rule k sees the new rules before it and the old ones after it."""
     rules, record = list(last.rules), []
     ranking = np.where(eligible(last, method), -scores, np.inf).argsort(0, kind="stable")
-    for k, (old, redrawn) in enumerate(zip(last.rules, idle(last, method))):
+    for k, old in enumerate(last.rules):
         exemplars, others = data.train.iloc[ranking[: p.exemplars, k]], rules[:k] + rules[k + 1 :]
         new = lm2.rewrite(p, exemplars, others)
         if not new or new.casefold() in map(str.casefold, rules):
             outcome = "unchanged" if new == old else "kept: the new rule was empty or a repeat"
-        elif method.vet and not redrawn and not explains_better(p, data, last, others, old, new):
-            outcome = "kept: the new rule explained held-out stories no better"
         else:
             rules[k], outcome = new, "rewritten"
         record.append({"old": old, "proposed": new, "outcome": outcome, "exemplars": exemplars.index.tolist()})
     return rules, record
-
-
-def explains_better(p: Params, data: Data, last: State, others: list[str], old: str, new: str) -> bool:
-    """Whether validation stories are likelier, under an even mixture of rules, with `new` for `old`."""
-    sums = [rule_scores(p, last.lm, data.validation, [rule])[0] for rule in (*others, old, new)]
-    with_old, with_new = (logsumexp(np.hstack([*sums[:-2], one]), 1).sum() for one in sums[-2:])
-    return bool(with_new > with_old)
 
 
 def thinned(z: np.ndarray, share: float, seed: list[int]) -> np.ndarray:

@@ -95,8 +95,7 @@ class Params(Hardware):
     # EM+
     plus_pool: int = _param(4, "Propose this many times K rules, and keep those on which learners differ.", ge=1)
     plus_gain: bool = _param(True, "Rank rules and exemplars by the gain over a prompt with no rule.")
-    plus_vet: bool = _param(True, "Keep a rewritten rule only if it explains validation stories better.")
-    plus_reseed: float = _param(0.1, "Redraw a rule rarer than this from stories that have none.", ge=0, le=1)
+    plus_reseed: float = _param(0.1, "Redraw a rule rarer than this, unless some learner favours it.", ge=0, le=1)
     plus_relabel: bool = _param(True, "Have LM2 label the stories again once the rules are rewritten.")
     plus_rule_dropout: float = _param(0.4, "The share of training prompts cut to one rule or none.", ge=0, le=1)
     plus_fitted_prior: bool = _param(True, "Fit the priors on h and g, in place of the weak penalty.")

@@ -113,7 +113,6 @@ NO_STAGE = {
     "judge_url": "http://127.0.0.1:9/v1",
     "judge_tokens": 9,
     "l2": 0.100001,
-    "plus_vet": True,
     "plus_fitted_prior": True,
     "ablate_K": (6,),
     "steer_kanji": 3,
