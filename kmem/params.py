@@ -100,7 +100,7 @@ class Params(Hardware):
     plus_rule_dropout: float = _param(0.4, "The share of training prompts cut to one rule or none.", ge=0, le=1)
     plus_fitted_prior: bool = _param(True, "Fit the priors on h and g, in place of the weak penalty.")
     plus_threshold: float = _param(0.35, "`threshold` for EM+, whose stories have fewer rules.", gt=0, lt=1)
-    candidates: int = _param(16, "Stories drawn before one is chosen.", ge=1, le=256)
+    candidates: int = _param(12, "Stories drawn before one is chosen.", ge=1, le=256)
     candidate_tokens: int = _param(64, "A longer candidate is dropped.", ge=4, le=2048)
     temperature: float = _param(0.7, "The candidates' sampling temperature.", gt=0, le=2)
     nudge: float = _param(3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20)

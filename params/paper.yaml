@@ -20,6 +20,7 @@ judge: prometheus-eval/prometheus-7b-v2.0
 max_calls: 100000
 max_tokens: 50000000
 
+candidates: 16
 checked: 3  # each check is a paid call
 steer_kanji: 30
 planted_stories: 700
