@@ -1,11 +1,8 @@
-"""The small encoder models: toxicity, sentence vectors, entailment and BERTScore."""
+"""The small encoder models: toxicity, entailment, and vectors of tokens and sentences."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from contextlib import chdir
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -16,11 +13,6 @@ from kmem.errors import KmemError
 
 PART = 1024  # texts in one stage
 TOKENS = 1536  # in one batch
-BERTSCORE = {  # the repository and the layer that bert-score uses
-    "roberta-large": ("FacebookAI/roberta-large", 17),
-    "roberta-base": ("FacebookAI/roberta-base", 10),
-    "distilroberta-base": ("distilbert/distilroberta-base", 5),
-}
 
 
 def _transformers() -> Any:
@@ -41,17 +33,16 @@ class Encoder:
     precision: str = "float32"
 
 
-def like_bertscore(name: str, precision: str) -> Encoder:
-    repository, layers = BERTSCORE[name]
-    return Encoder(hub.locate(repository), layers=layers, precision=precision)
-
-
 @lru_cache(maxsize=2)
 def _load(encoder: Encoder) -> tuple[Any, Any]:
     folder, cut = encoder.model.folder, {"num_hidden_layers": encoder.layers} if encoder.layers else {}
     network = getattr(_transformers(), encoder.kind).from_pretrained(folder, dtype=encoder.precision, **cut)
     tokenizer = _transformers().AutoTokenizer.from_pretrained(folder, **({"add_prefix_space": True} if cut else {}))
     return network.to(devices.device()), tokenizer
+
+
+def unload() -> None:
+    _load.cache_clear()
 
 
 def _each(encoder: Encoder, texts: Sequence[Any], take: Callable[[Any, Any], Any]) -> list:
@@ -100,37 +91,3 @@ def toxicity(model: hub.Model, texts: Sequence[str]) -> np.ndarray:
 def entailment(model: hub.Model, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
     """The probability that each pair's first text entails its second."""
     return np.array(store.in_parts(lambda x: class_scores(model, x, "entailment"), pairs, PART, "Checking rules"))
-
-
-@store.stage(version=1)
-def bertscores(model: hub.Model, name: str, pairs: list[tuple[str, str]]) -> np.ndarray:
-    transformers = _transformers()
-    from bert_score import BERTScorer
-
-    # Given a folder, the library would neither find its baseline nor, on transformers 5, add RoBERTa's
-    # prefix space. It also takes any path with "t5" in it for T5, so it is spared the path.
-    with chdir(model.folder):
-        scorer = BERTScorer(
-            model_type=".",
-            num_layers=BERTSCORE[name][1],
-            lang="en",
-            rescale_with_baseline=True,
-            baseline_path=str(files("bert_score") / "rescale_baseline" / "en" / f"{name}.tsv"),
-            device=str(devices.device()),
-        )
-    scorer._tokenizer = transformers.AutoTokenizer.from_pretrained(
-        model.folder, add_prefix_space=True, model_max_length=512, split_special_tokens=True
-    )
-    references, candidates = map(list, zip(*pairs))
-    with kernels.inference(scorer._model), warnings.catch_warnings(action="ignore", category=UserWarning):
-        return torch.stack(scorer.score(candidates, references, batch_size=24), 1).numpy()
-
-
-def bertscore(name: str, references: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
-    """Rescaled precision, recall and F1. An empty candidate gets 0, the score of an unrelated sentence."""
-    model, scores = hub.locate(BERTSCORE[name][0]), np.zeros((len(candidates), 3))
-    written = [n for n, text in enumerate(candidates) if text.strip()]
-    pairs = [(references[n], candidates[n]) for n in written]
-    found = store.in_parts(lambda part: bertscores(model, name, part), pairs, PART // 2, "BERTScore")
-    scores[written] = np.reshape(found, (-1, 3))
-    return scores

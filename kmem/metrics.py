@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from kmem import corpus, encoders, judge, keywords, luar, store
+from kmem import bertscore, corpus, judge, keywords, luar, store
 from kmem.corpus import Data
 from kmem.errors import KmemError
 from kmem.params import Params
@@ -112,7 +112,7 @@ def measure(p: Params, data: Data, systems: Systems, stories: pd.DataFrame | Non
     references, known = stories.story.tolist(), keywords.runs(data.library.story)
     wanted = keywords.wanted(stories)
     written = [system.text.tolist() for system in systems.values()]
-    bert = encoders.bertscore(p.bertscore, references * len(written), [t for texts in written for t in texts])
+    bert = bertscore.score(p.bertscore, references * len(written), [t for texts in written for t in texts])
     measures: Measures = {}
     for (name, system), texts, b in zip(systems.items(), written, np.split(bert, len(written))):
         r = rouge(references, texts, p.rouge_stemmer)

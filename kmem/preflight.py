@@ -2,7 +2,7 @@
 
 import json
 
-from kmem import corpus, devices, encoders, hub, questions, store, tables
+from kmem import bertscore, corpus, devices, hub, questions, store, tables
 from kmem.catalogue import ENCODER
 from kmem.endpoint import Endpoint
 from kmem.errors import KmemError
@@ -61,7 +61,7 @@ def check(p: Params) -> None:
     if p.corpus not in ("koohii", "sample"):
         corpus.select(p)
 
-    local = [p.checker, ENCODER, *(encoders.BERTSCORE[name][0] for name in (p.bertscore, p.selector))]
+    local = [p.checker, ENCODER, *(bertscore.MODELS[name][0] for name in (p.bertscore, p.selector))]
     for name in local + [p.moderation] * (p.moderation != "none" and not p.moderation_url):
         hub.config(name)
     for name, training in [(p.lm1, True)] + [(p.judge, False)] * (p.judge != "none" and not p.judge_url):

@@ -9,9 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 
-from kmem import devices, encoders, keywords, lm1, lm2, progress, prompts, store
+from kmem import bertscore, devices, encoders, keywords, lm1, lm2, prompts, store
 from kmem.lm1 import LM1, Ask
 from kmem.params import Params
 
@@ -20,30 +19,19 @@ PEERS = 16  # the most training stories that a candidate is compared with
 Group = tuple[tuple[str, ...], tuple[str, ...]]  # candidates, and training stories on their kanji
 
 
-def _f1(vectors: list[torch.Tensor]) -> torch.Tensor:
-    """BERTScore's unscaled F1 between every two texts."""
-    x = torch.nn.functional.normalize(torch.cat(vectors).float())
-    sizes = [len(v) for v in vectors]
-    nearest = torch.stack([part.amax(1) for part in (x @ x.T).split(sizes, 1)], 1)
-    precision = torch.stack([part[1:-1].mean(0) for part in nearest.split(sizes)]).nan_to_num()
-    return (2 * precision * precision.T / (precision + precision.T)).nan_to_num()
-
-
 @store.stage(version=1)
 def agreements(model: encoders.Encoder, groups: list[Group]) -> list[list[float]]:
-    texts = sorted({text for group in groups for side in group for text in side})
-    with progress.muted():
-        vectors = dict(zip(texts, encoders.token_vectors(model, texts)))
+    vectors = bertscore.vectors(model, [text for group in groups for side in group for text in side])
     results = []
     for candidates, peers in groups:
-        n, f1 = len(candidates), _f1([vectors[text] for text in (*candidates, *peers)])
+        n, f1 = len(candidates), bertscore.between([vectors[text] for text in (*candidates, *peers)])[..., 2]
         among = (f1[:n, :n].sum(1) - f1.diagonal()[:n]) / max(1, n - 1)
         results.append((among + f1[:n, n:].sum(1) / max(1, len(peers))).tolist())
     return results
 
 
 def agreement(p: Params, groups: Sequence[Group]) -> list[list[float]]:
-    model = encoders.like_bertscore(p.selector, devices.precision(p.precision))
+    model = bertscore.encoder(p.selector, devices.precision(p.precision))
     return store.in_parts(lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1])
 
 

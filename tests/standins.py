@@ -80,10 +80,10 @@ def make_hub(folder):
     import torch
     from transformers import AutoTokenizer, RobertaConfig, RobertaForSequenceClassification, RobertaModel
 
-    from kmem import encoders
+    from kmem import bertscore
 
     tokenizer = AutoTokenizer.from_pretrained(hub.locate("distilbert/distilroberta-base").folder)
-    layers, variables = (dict(encoders.BERTSCORE.values()), {"HF_HUB_CACHE": str(folder), "HF_HUB_OFFLINE": "1"})
+    layers, variables = (dict(bertscore.MODELS.values()), {"HF_HUB_CACHE": str(folder), "HF_HUB_OFFLINE": "1"})
     for name in hub.REVISIONS:
         place = in_hub(variables, name)
         if "SmolLM" in name:

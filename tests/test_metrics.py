@@ -1,3 +1,5 @@
+from importlib.resources import files
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,10 +7,11 @@ import torch
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModel, AutoTokenizer
 
-from kmem import claims, clustering, encoders, hub, intervals, keywords, metrics, personal, planted, selection
+from kmem import bertscore, claims, clustering, corpus, hub, intervals, keywords, metrics, personal, planted
 from kmem.metrics import ratio
 from kmem.params import Params
 
+BASELINE = files("bert_score") / "rescale_baseline/en/distilroberta-base.tsv"
 REFERENCE, CANDIDATE = "Person leans on a tree to rest.", "Resting by the old tree, she slept."
 
 
@@ -23,13 +26,21 @@ def test_bertscore_is_what_its_definition_gives():
     cosines = torch.cosine_similarity(c[:, None], r[None], dim=2)
     precision, recall = cosines[1:-1].amax(1).mean().item(), cosines[:, 1:-1].amax(0).mean().item()
     raw = np.array([precision, recall, 2 * precision * recall / (precision + recall)])
-    table = encoders.files("bert_score") / "rescale_baseline/en/distilroberta-base.tsv"
-    baseline = pd.read_csv(table).iloc[5, 1:].to_numpy()
+    baseline = pd.read_csv(BASELINE).iloc[5, 1:].to_numpy()
 
-    scores = encoders.bertscore("distilroberta-base", [REFERENCE] * 3, [CANDIDATE, " ", REFERENCE])
+    scores = bertscore.score("distilroberta-base", [REFERENCE] * 3, [CANDIDATE, " ", REFERENCE])
     assert np.allclose(scores, [(raw - baseline) / (1 - baseline), [0] * 3, [1] * 3], atol=1e-4)
-    vectors = encoders.token_vectors(encoders.like_bertscore("distilroberta-base", "float32"), [REFERENCE, CANDIDATE])
-    assert selection._f1(vectors)[0, 1].item() == pytest.approx(raw[2], abs=1e-4)
+
+
+def test_bertscore_equals_the_librarys_once_that_has_its_prefix_space(monkeypatch):
+    from bert_score import BERTScorer
+
+    monkeypatch.chdir(hub.locate("distilbert/distilroberta-base").folder)
+    scorer = BERTScorer(".", num_layers=5, lang="en", rescale_with_baseline=True, baseline_path=str(BASELINE))
+    scorer._tokenizer = AutoTokenizer.from_pretrained(".", add_prefix_space=True, model_max_length=512)
+    stories = [*pd.read_csv(corpus.SAMPLE).story[:38], " 休 = 人 + 木 ", "A very long tale. " * 200]
+    theirs = torch.stack(scorer.score(stories[1::2], stories[::2], batch_size=4), 1)
+    assert np.allclose(bertscore.score("distilroberta-base", stories[::2], stories[1::2]), theirs, atol=1e-4)
 
 
 def test_rouge_counts_words_in_any_script():
