@@ -105,7 +105,7 @@ class Params(Hardware):
     temperature: float = _param(0.7, "The candidates' sampling temperature.", gt=0, le=2)
     nudge: float = _param(3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20)
     guidance: float = _param(
-        2.0, "A candidate's logits gain this many times their lead over having no rule.", ge=0, le=20
+        4.0, "A candidate's logits gain this many times their lead over having no rule.", ge=0, le=20
     )
     selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)

@@ -89,6 +89,7 @@ class Tutor:
             "candidates": draws,
             "candidate_tokens": 48 + 16 * attempt,
             "nudge": p.nudge + 2 * attempt,
+            "guidance": p.guidance / 2 / (1 + attempt),  # gentler than in scoring, since people read these
         }
         table = selection.ranked(p.model_copy(update=settings), self.model.lm, rows, asked, self.model.library)
         return list(zip(table.row[table.passed], table.story[table.passed]))
