@@ -53,7 +53,7 @@ class Params(Hardware):
     toxicity: float = _param(0.5, "A local classifier removes stories that score above this.", gt=0, le=1)
     subsample: float = _param(1.0, "The share of each split's learners to keep.", gt=0, le=1)
     block_learners: int = _param(60, "Work on the most active training learners only. 0: all.", ge=0)
-    block_stories: int = _param(530, "Their most shared kanji are taken until it has this many stories.", ge=30)
+    block_stories: int = _param(500, "Their most shared kanji are taken until it has this many stories.", ge=30)
     train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
     evaluate_on: Literal["test", "validation"] = _param("test", "Whose stories are scored. Tune on validation.")
 
@@ -67,7 +67,7 @@ class Params(Hardware):
     learning_rate: float = _param(5e-4, "AdamW's peak rate in each pass.", gt=0, le=1)
     batch_size: int = _param(16, "Stories in a step, over all processes.", ge=1)
     epochs: int = _param(1, "Epochs in a pass.", ge=1)
-    max_new_tokens: int = _param(180, "The longest story that LM1 may write.", ge=1, le=2048)
+    max_new_tokens: int = _param(100, "The longest story that LM1 may write.", ge=1, le=2048)
 
     # LM2 and the judge
     lm2: str = _param("catalogue", "`catalogue` (keyless), or a model at `lm2_url`.")
@@ -109,7 +109,7 @@ class Params(Hardware):
     )
     selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
-    steer_kanji: int = _param(4, "Kanji on which each rule is asked for alone.", ge=1)
+    steer_kanji: int = _param(3, "Kanji on which each rule is asked for alone.", ge=1)
     planted_stories: int = _param(150, "Sample stories for the search for planted styles.", ge=30)
 
     # Scoring

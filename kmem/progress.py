@@ -11,7 +11,9 @@ _bars: list[tqdm] = []
 @contextmanager
 def bar(label: str, total: int, unit: str = "stories") -> Iterator[tqdm]:
     """Show a bar, with the time left, for work that lasts more than a moment."""
-    with tqdm(None, label, total, unit=f" {unit}", delay=2, mininterval=2, ncols=100, disable=not total) as b:
+    with tqdm(
+        None, label, total, unit=f" {unit}", delay=2, mininterval=2, ncols=100, position=0, disable=not total
+    ) as b:
         _bars.append(b)
         try:
             yield b

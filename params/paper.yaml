@@ -12,6 +12,7 @@ lora_rank: 128
 lora_alpha: 256
 lora_dropout: 0.2
 learning_rate: 1.0e-5
+max_new_tokens: 180
 iterations: 5  # early stopping ends it sooner; the paper stopped after two
 
 lm2: gpt-5.4  # the paper's GPT-4o is shut down from 2027-01-14

@@ -3,6 +3,7 @@ profile: reference
 corpus: koohii
 block_learners: 0
 train_stories: 2700  # the toxicity filter then takes a few percent
+max_new_tokens: 180
 candidates: 16
 steer_kanji: 30
 planted_stories: 700
