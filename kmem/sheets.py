@@ -62,6 +62,8 @@ def _decode(data: bytes) -> str:
         raise KmemError("the file is empty.")
     if decoded.contains_replacement_characters or "\0" in text[:20]:
         raise KmemError("the file is binary or in an unknown encoding; save it as CSV UTF-8.")
+    if not encoding.startswith(("utf", "cp932")) and re.search("[\u2e80-\ud7af]", text):  # each reads as the others
+        raise KmemError("the file is in an older East Asian encoding, which is ambiguous; save it as CSV UTF-8.")
     if not encoding.startswith("utf"):
         logging.getLogger("kmem").warning(
             "The file is not UTF-8 and was read as %s. If its characters look wrong, save it as UTF-8.", encoding
