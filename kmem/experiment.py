@@ -25,12 +25,14 @@ def main() -> None:
     setup.use(p)
     parallel.join(cpu=devices.device().type != "cuda")
     if parallel.rank:
-        return parallel.serve()
-    try:
-        compute(p)
-    except KmemError as error:
-        sys.exit(f"kmem: {error}")
-    parallel.dismiss()
+        parallel.serve()
+    else:
+        try:
+            compute(p)
+        except KmemError as error:
+            sys.exit(f"kmem: {error}")
+        parallel.dismiss()
+    parallel.leave()
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ With one process, which is how the notebooks run, each function here does the ob
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -19,8 +20,15 @@ rank, world = 0, 1
 def join(cpu: bool) -> None:
     """Join the processes that `accelerate launch` started. The others wait while the main one calls LM2."""
     global rank, world
+    # Imported later, as transformers does, this would keep the group in its default arguments and defeat `leave`.
+    import_module("torch.distributed.nn")
     state = PartialState(cpu=cpu, timeout=timedelta(days=1))
     rank, world = state.process_index, state.num_processes
+
+
+def leave() -> None:
+    """Stop the group's threads. One that is still freeing a tensor when Python exits aborts the process."""
+    PartialState().destroy_process_group()
 
 
 def from_main(make: Callable[[], T]) -> T:

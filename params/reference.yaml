@@ -5,5 +5,5 @@ block_learners: 0
 train_stories: 2700  # the toxicity filter then takes a few percent
 max_new_tokens: 180
 candidates: 16
-steer_kanji: 30
-planted_stories: 700
+steer_kanji: 12
+ablate_K: []  # `./run_all.sh --publish` runs these smaller; `-p ablate_K 5,15` runs them here

@@ -11,7 +11,7 @@ from servers import mock_server
 
 # Run as a script in each process, this is kmem.experiment with a smaller job and a note of who writes.
 PROGRAM = """
-import json, os, sys
+import json, os, pathlib, sys
 from kmem import corpus, em, experiment, lm1, prompts, store
 
 def job(p):
@@ -26,6 +26,7 @@ write = store.write
 store.write = lambda *a: print("written by", os.environ.get("RANK", "0"), flush=True) or write(*a)
 experiment.compute = job
 experiment.main()
+print("threads left:", *(path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")))
 """
 LAUNCH = "import sys; from kmem import params, runner; p = params.Params.model_validate_json(sys.argv[1])\n"
 LAUNCH += "runner.launch(p, 'program.py', sys.argv[1])"
@@ -57,6 +58,7 @@ def test_two_processes_give_the_answers_of_one(small, tiny_hub, tmp_path, machin
             said = "".join(process.communicate()[0] for process in started)
             assert not any(process.returncode for process in started)
             assert "written by 0" in said and "written by 1" not in said
+            assert "threads left" in said and "gloo" not in said  # one that outlives Python can abort the process
             results.append(json.loads((tmp_path / f"{name}0/runs/.cache/result.json").read_text()))
             calls.append(len(server.requests))
     one, two = results
