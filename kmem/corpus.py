@@ -134,16 +134,24 @@ def select(p: Params) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFram
     return stories, everyone, steps
 
 
+def _context(stories: pd.DataFrame, everyone: pd.DataFrame, split: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """What scoring a split also reads: training learners' stories on its kanji, and its learners' earliest."""
+    scored = stories[stories.split == split]
+    library = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
+    return library, in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(HISTORY + 2)
+
+
 def load(p: Params) -> Data:
     stories, everyone, steps = select(p)
-    scored = stories[stories.split == p.evaluate_on]
-    library = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
-    history = in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(HISTORY + 2)
 
-    # The toxicity filter is costly, so it sees only what the run can use.
-    usable = everyone.loc[stories.index.union(library.index).union(history.index)]
-    clean = everyone.drop(usable.index[toxic(p, usable.story.tolist())])
+    # The toxicity filter is costly, so it sees only what the run can use. Who stays is settled on what a
+    # validation run reads, so the model that is tested is the one that was tuned.
+    read = everyone[everyone.index.isin(pd.concat([stories, *_context(stories, everyone, "validation")]).index)]
+    clean = everyone.drop(read.index[toxic(p, read.story.tolist())])
     clean = clean[clean.groupby("learner").story.transform("size") >= p.min_stories]
+    library, history = _context(stories, everyone, p.evaluate_on)
+    unread = clean.loc[library.index.union(history.index).intersection(clean.index).difference(read.index)]
+    clean = clean.drop(unread.index[toxic(p, unread.story.tolist())])
     stories, library, history = (t[t.index.isin(clean.index)] for t in (stories, library, history))
     steps["Not toxic" if p.moderation != "none" else "Not moderated"] = stories
 

@@ -51,6 +51,15 @@ def test_no_held_out_learner_is_in_training_or_the_library(values):
     assert not set(first[first.split == "test"].learner) & (train | validation)
 
 
+def test_tuning_and_testing_train_on_the_same_stories_and_neither_reads_a_toxic_one(monkeypatch):
+    monkeypatch.setattr(corpus, "toxic", lambda _, stories: np.array([len(s) % 3 == 0 for s in stories], bool))
+    values = {"corpus": "sample", "block_learners": 0, "train_stories": 200, "min_stories": 8}
+    tuned, tested = (corpus.load(resolve(values | {"evaluate_on": split})) for split in ("validation", "test"))
+    assert tuned.train.equals(tested.train)
+    for data in (tuned, tested):
+        assert (pd.concat([data.library, data.held_out, data.history]).story.str.len() % 3).all()
+
+
 def test_the_example_is_the_story_before_by_date_then_frame():
     stories = table([3, 1]).assign(date=pd.to_datetime(["2020-02-02", "2020-01-01", "2020-02-02", "2019-01-01"]))
     assert [e and e["kanji"] for e in corpus.previous(stories)] == ["k1", None, "k0", None]
