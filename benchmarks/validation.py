@@ -1,19 +1,21 @@
 """What EM+ earns, on validation learners alone. These make the figures in docs/beyond.md."""
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
 
 from kmem import claims, corpus, em, lm2, metrics, obedience, personal, planted, scoreboard, setup, systems, traits
+from kmem.params import Params
 
 # The reference profile's training stories, with fewer passes and fewer stories to score.
-SCALE = {"profile": "reference", "evaluate_on": "validation", "iterations": 1, "steer_kanji": 12}
+SCALE = {"profile": "reference", "evaluate_on": "validation", "iterations": 1}
 PER_LEARNER = 15
 OFF = {"plus_gain": False, "plus_reseed": 0.0, "plus_relabel": False, "plus_rule_dropout": 0.0}
 
 
-def later(p):
+def later(p: Params) -> corpus.Data:
     """The data, in which the only validation stories are those after a learner's first ten."""
     data = corpus.load(p)
     stories = personal.later_stories(data).sample(frac=1, random_state=0).groupby("learner").head(PER_LEARNER)
@@ -21,7 +23,7 @@ def later(p):
     return replace(data, validation=stories.sort_index(), held_out=stories.sort_index())
 
 
-def judged(p):
+def judged(p: Params) -> Iterator[pd.DataFrame]:
     """The claims about decoding, personalisation and steering."""
     data = later(p)
     stories, plus, sft = data.held_out, em.best(em.run(p, data, em.plus(p))), systems.sft(p, data)
@@ -41,7 +43,7 @@ def judged(p):
     yield obedience.steering_of(p.model_copy(update={"guidance": 0.0}), data, "EM+ unguided", plus, True)
 
 
-def priors(p):
+def priors(p: Params) -> Iterator[pd.DataFrame]:
     """What ten stories tell of the rules in a learner's later ones, with each option off in turn."""
     data = later(p)
     stories, measures = data.held_out, {}
@@ -63,14 +65,14 @@ def priors(p):
     yield scoreboard.table(p, stories.learner, measures)
 
 
-def options(p):
+def options(p: Params) -> Iterator[pd.DataFrame]:
     """The search for planted styles, with each option off in turn."""
     for name, change in {"EM+": {}, **{f"{name} off": {name: off} for name, off in OFF.items()}}.items():
         table = planted.search(p.model_copy(update=change))[0]
         yield table[table.row == "planted: EM+"].assign(row=name) if change else table
 
 
-def main():
+def main() -> None:
     studies = {"claims": (judged, SCALE), "priors": (priors, SCALE), "options": (options, {"seed": 1})}
     parser = argparse.ArgumentParser("python -m benchmarks.validation", description=__doc__)
     parser.add_argument("study", choices=studies)

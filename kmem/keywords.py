@@ -39,9 +39,9 @@ def missing(story: str, needed: Iterable[str]) -> list[str]:
     return [keyword for keyword in needed if not all(stem.search(text) for stem in _stems(keyword))]
 
 
-def runs(stories: Iterable[str]) -> set[tuple[str, ...]]:
-    """Every run of COPY_WORDS words, or the whole of a shorter story."""
-    return {tuple(w[n : n + COPY_WORDS]) for w in map(words, stories) for n in range(max(1, len(w) - COPY_WORDS + 1))}
+def runs(stories: Iterable[str], length: int = COPY_WORDS) -> set[tuple[str, ...]]:
+    """Every run of so many words, or the whole of a shorter story."""
+    return {tuple(w[n : n + length]) for w in map(words, stories) for n in range(max(1, len(w) - length + 1))}
 
 
 def copies(story: str, known: set[tuple[str, ...]]) -> bool:

@@ -56,7 +56,7 @@ class Tutor:
             pool, size = self.favourites(about.kanji[0]), 1
         else:
             pool = list(self.liked if rules is None else rules)
-            size = min(3, len(pool))
+            size = min(self.model.p.rules_per_story, len(pool))
         asked = [
             sorted((pool[(n * size + i) % len(pool)] for i in range(size)), key=self.model.rules.index)
             for n in range(count)
