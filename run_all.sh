@@ -2,6 +2,7 @@
 # Regenerates every table and figure: about half an hour on two cores, with 8 GB of memory.
 #   ./run_all.sh [PROFILE | FILE.yaml ...] [-p NAME VALUE ...]     see `kmem run --help`
 #   ./run_all.sh --test [PYTEST OPTIONS]
+#   ./run_all.sh --publish                                         regenerates results/, in about three hours
 # Uses the active Python if kmem is installed there. Otherwise it sets up .venv, with pinned versions.
 set -e
 here=$(cd "$(dirname "$0")" && pwd)
@@ -33,5 +34,10 @@ if [ -n "$extra" ]; then
   "$python" -c 'import anki, gguf, hypothesis, playwright, pytest' 2>/dev/null ||
     "$python" -m pip install --quiet --constraint constraints.txt --editable ".$extra"
   exec "$python" -m pytest "$@"
+fi
+if [ "${1-}" = --publish ]; then
+  shift
+  cd "$here"
+  KMEM_PROJECT="$here" exec "$python" -m publish "$@"
 fi
 KMEM_PROJECT="$here" exec "$python" -P -m kmem run "$@"

@@ -11,6 +11,9 @@ import whole
 from servers import llama_server, mock_server
 from whole import KMEM, ROOT, call
 
+from kmem import store
+from publish import pages
+
 
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
@@ -51,6 +54,23 @@ def test_a_second_run_computes_nothing_and_needs_no_network(smoke):
         whole.tables(smoke / "runs/smoke"),
         whole.summary(smoke / "runs/smoke")["seconds"],
     )
+
+
+def test_publishing_fills_the_pages_and_leaves_out_every_story_and_name(smoke):
+    for name in pages.PAGES:
+        store.write(smoke / name, (ROOT / name).read_bytes())
+    call(smoke, sys.executable, "-m", "publish", "--full", "smoke", "--smaller", "smoke", env={"PYTHONPATH": str(ROOT)})
+    results, sample = smoke / "results", pd.read_csv(ROOT / "kmem/data/sample.csv")
+    assert (results / "table_02.csv").read_text() == whole.tables(smoke / "runs/smoke")["table_02.csv"]
+    main, seeds = (
+        pd.read_csv(results / name).query("row == 'EM minus SFT' and metric == 'loss'").value.tolist()
+        for name in ("beyond.csv", "smaller/seeds.csv")
+    )
+    assert seeds[:1] == main and len(set(seeds)) == 3
+    page = (smoke / "docs/results.md").read_text()
+    assert all(f"{loss:.3f}" in page or f"{loss:.4f}" in page for loss in seeds)
+    published = "".join(path.read_text() for path in results.glob("**/*.csv"))
+    assert not [text for text in {*sample.story, *sample.learner} if text in published]
 
 
 def test_bare_papermill_gets_its_own_folder_and_reuses_stages(smoke):

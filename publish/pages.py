@@ -1,0 +1,142 @@
+"""Markdown tables of `results/`. In a page, each stands between `<!-- results: NAME -->` and `<!-- end -->`."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kmem import store
+
+PAGES = ["README.md", "docs/results.md"]
+NAMES = {
+    "bertscore_f1": "BERTScore F1",
+    "rouge1": "ROUGE-1",
+    "length_ratio": "length ratio",
+    "style_similarity": "style similarity",
+    "keyword_coverage": "keyword coverage",
+    "hidden_found": "share of hidden styles found",
+    "auc_gain": "gain in AUC",
+}
+
+
+def markdown(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """A table whose cells stay text."""
+    lines = [[re.sub(r"[\\`*_<>\[\]|$~&]", r"\\\g<0>", " ".join(str(c).split())) for c in row] for row in (head, *rows)]
+    lines.insert(1, ["---"] * len(head))
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def figure(score: Any) -> str:
+    """A value with its interval, to a fourth place where a third would hide a sign."""
+    ends = [] if pd.isna(score.low) else [score.low, score.high]
+    places = 4 if any(0 < abs(x) < 0.001 for x in (score.value, *ends)) else 3
+    return f"{score.value:.{places}f}" + (f" ({ends[0]:.{places}f} to {ends[1]:.{places}f})" if ends else "")
+
+
+def _scores(*paths: Path) -> pd.DataFrame:
+    return pd.concat(map(pd.read_csv, paths)).set_index(["row", "metric"]).sort_index()
+
+
+def _grid(scores: pd.DataFrame, rows: Sequence[str], metrics: Sequence[str], paper: bool = False) -> str:
+    def cell(row: str, metric: str) -> str:
+        if (row, metric) not in scores.index:
+            return ""
+        score = scores.loc[[(row, metric)]].iloc[0]
+        return figure(score) + (f"; the paper's {score.published:.3f}" if paper and pd.notna(score.published) else "")
+
+    head = ["", *(NAMES.get(metric, metric) for metric in metrics)]
+    return markdown(head, ([row, *(cell(row, metric) for metric in metrics)] for row in rows))
+
+
+def _gains(scores: pd.DataFrame) -> str:
+    rows = []
+    for name in ("EM", "ICL", "SFT + selection", "EM+"):
+        own = [scores.loc[f"{name} minus SFT", metric] for metric in ("bertscore_f1", "rouge1")]
+        rows.append([name, *(x for s in own for x in (f"{s.published:.3f}".replace("nan", ""), figure(s)))])
+    return markdown(["Gain over SFT", "BERTScore F1: the paper", "kmem", "ROUGE-1: the paper", "kmem"], rows)
+
+
+def _claims(results: Path) -> str:
+    rows = (
+        [c.claim, c.comparison, NAMES.get(c.measure, c.measure), figure(c), c.target, c.verdict]
+        for c in pd.read_csv(results / "claims.csv").itertuples()
+    )
+    return markdown(["Claim", "Comparison", "Measure", "Figure", "Target", "Verdict"], rows)
+
+
+def _sizes(results: Path) -> str:
+    splits = {
+        name: pd.read_csv(results / folder / "table_01.csv") for name, folder in (("Main", ""), ("Smaller", "smaller"))
+    }
+    rows = ([name, *(f"{s.stories:,} by {s.learners}" for s in own.itertuples())] for name, own in splits.items())
+    return markdown(["Run", "Training stories, by learners", "Validation", "Test"], rows)
+
+
+def _seeds(results: Path, scores: pd.DataFrame) -> pd.DataFrame:
+    smaller = pd.read_csv(results / "smaller/seeds.csv").query("row == 'EM minus SFT'")
+    parts = {f"Smaller, seed {seed}": own.set_index("metric") for seed, own in smaller.groupby("seed")}
+    return pd.concat({"Main, seed 0": scores.loc["EM minus SFT"], **parts})
+
+
+def _stability(results: Path) -> str:
+    pairs, rules, rows = pd.read_csv(results / "smaller/stability.csv"), pd.read_csv(results / "smaller/rules.csv"), []
+    for method, file in (("EM", "table_03.csv"), ("EM+", "rules_plus.csv")):
+        own, by_seed = pairs[pairs.method == method], rules[rules.method == method].groupby("seed").text.agg(set)
+        main = set(pd.read_csv(results / file).text)
+        counts = own.shared, [len(main & found) for found in by_seed]
+        chance, always = f"{own.shared_by_chance.mean():.1f}", len(set.intersection(*by_seed))
+        rows.append([method, *(", ".join(map(str, each)) for each in counts), chance, always])
+    return markdown(["", "Each two seeds", "Each seed and the main run", "By chance", "All three seeds"], rows)
+
+
+def blocks(results: Path) -> dict[str, str]:
+    scores = _scores(*(results / f"{name}.csv" for name in ("table_02", "beyond", "compliance")))
+    seeds, other_K = _seeds(results, scores), _scores(results / "smaller/other_K.csv")
+    rules = [pd.read_csv(results / name).text for name in ("table_03.csv", "rules_plus.csv")]
+    stories = pd.read_csv(results / "generated.csv", keep_default_na=False)
+    main = ["bertscore_f1", "rouge1", "style_similarity", "loss"]
+    others = [
+        "EM shuffled",
+        "EM top three",
+        "Random",
+        "h only",
+        "g only",
+        "SFT + layout",
+        "ICL",
+        "template",
+        "retrieval",
+    ]
+    others = [f"{name} minus SFT" for name in (*others, "SFT + selection", "EM+ greedy", "EM+")]
+    return {
+        "gains": _gains(scores),
+        "rules": markdown(["Learned by EM", "Learned by EM+"], zip(*rules)),
+        "stories": markdown(
+            ["Kanji", "Writer", "Rules asked for", "Model-written story"],
+            (
+                [f"{s.kanji} {s.meaning}", s.writer, s.rules or "none", s.model_written_story]
+                for s in stories.itertuples()
+            ),
+        ),
+        "sizes": _sizes(results),
+        "table 2": _grid(
+            scores, ["ZS LM1", "SFT", "EM", "ICL"], ["bertscore_f1", "rouge1", "length_ratio"], paper=True
+        ),
+        "claims": _claims(results),
+        "controls": _grid(scores, [*others, "EM+ minus SFT + selection"], main),
+        "seeds": _grid(seeds, seeds.index.unique(0), main),
+        "other K": _grid(other_K, sorted(row for row in other_K.index.unique(0) if "minus" in row), main),
+        "stability": _stability(results),
+    }
+
+
+def filled(page: str, tables: dict[str, str]) -> str:
+    pattern = r"(<!-- results: (.+?) -->).*?(<!-- end -->)"
+    return re.sub(pattern, lambda m: f"{m[1]}\n\n{tables[m[2]]}\n\n{m[3]}", page, flags=re.DOTALL)
+
+
+def write(root: Path) -> None:
+    tables = blocks(root / "results")
+    for name in PAGES:
+        store.write(root / name, filled((root / name).read_text(encoding="utf-8"), tables))

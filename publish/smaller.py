@@ -1,0 +1,56 @@
+"""Other seeds and other numbers of rules, on a smaller profile. Each has an SFT and an EM of its own size."""
+
+import json
+from itertools import combinations
+from pathlib import Path
+
+import pandas as pd
+
+from kmem import catalogue, corpus, em, metrics, render, scoreboard, setup, store, systems, tables
+from kmem.corpus import Data
+from kmem.params import Params
+
+SEEDS = (0, 1, 2)
+
+
+def scores(p: Params, data: Data, states: dict[str, em.State]) -> pd.DataFrame:
+    """SFT and each fitted model, with paired differences from SFT and from the one named EM."""
+    rows = {"SFT": systems.greedy(p, systems.sft(p, data), data.held_out)}
+    rows |= {name: systems.with_rules(p, data, state) for name, state in states.items()}
+    measures, learners = metrics.measure(p, data, rows), data.held_out.learner
+    pairs = [(name, other) for other in ("SFT", "EM") for name in states if name != other]
+    return pd.concat([scoreboard.table(p, learners, measures), scoreboard.differences(p, learners, measures, pairs)])
+
+
+def stability(rules: pd.DataFrame, choices: int) -> pd.DataFrame:
+    """How many rules each two seeds share, beside what two random draws from `choices` rules would."""
+    rows = [
+        (method, a, b, len(set(x) & set(y)), len(x), len(x) * len(y) / choices)
+        for method, own in rules.groupby("method", sort=False)
+        for (a, x), (b, y) in combinations(own.groupby("seed").text, 2)
+    ]
+    return pd.DataFrame(rows, columns=["method", "seed", "other_seed", "shared", "rules", "shared_by_chance"])
+
+
+def write(profile: str, into: Path) -> None:
+    setup.use(p := setup.parameters({"profile": profile}))
+    data, by_seed, rules = corpus.load(p), {}, {}
+
+    def save(name: str, table: pd.DataFrame) -> None:
+        store.write(into / f"{name}.csv", render.csv(table, False))
+
+    others = {f"K={K}": state for K, state in systems.other_K(p, data).items()}
+    save("other_K", scores(p, data, {"EM": em.best(em.run(p, data)), **others}))
+    for number, state in enumerate(others.values(), 12):
+        save(f"table_{number}", tables.rules(state))
+
+    for seed in SEEDS:
+        seeded = p.model_copy(update={"seed": seed})
+        states = {method.name: em.best(em.run(seeded, data, method)) for method in (em.PAPER, em.plus(p))}
+        by_seed[seed] = scores(seeded, data, {"EM": states["EM"]})
+        rules |= {(name, seed): tables.rules(state) for name, state in states.items()}
+    save("seeds", pd.concat(by_seed, names=["seed"]).reset_index("seed"))
+    save("rules", learned := pd.concat(rules, names=["method", "seed"]).reset_index(["method", "seed"]))
+    save("stability", stability(learned, len(catalogue.entries())))
+    save("table_01", tables.splits(data))
+    store.write(into / "parameters.json", json.dumps(p.model_dump(exclude=setup.ASIDE | {"seed"}), indent=1))

@@ -1,0 +1,55 @@
+"""The published results, and the pages that show them. `test_runs` makes a set from nothing."""
+
+import json
+import os
+
+import mistune
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from whole import ROOT
+
+from kmem import corpus, keywords, params, setup
+from publish import full, pages, smaller
+
+
+@pytest.mark.parametrize("name", pages.PAGES)
+def test_a_page_shows_what_is_in_results(name):
+    page = (ROOT / name).read_text(encoding="utf-8")
+    assert "<!-- results: " in page and pages.filled(page, pages.blocks(ROOT / "results")) == page
+
+
+def test_results_are_of_the_reference_profile_as_it_stands():
+    run, profile = json.loads((ROOT / "results/run.json").read_bytes()), params.resolve({"profile": "reference"})
+    expected = profile.model_dump(mode="json", exclude=setup.ASIDE | {"precision"})
+    assert {name: run["parameters"][name] for name in expected} == expected and run["stories"]["train"] >= 2500
+
+
+@pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")
+def test_nothing_published_quotes_a_learner():
+    known = keywords.runs(corpus.read(params.resolve({"corpus": "koohii"})).story, full.QUOTE_WORDS)
+    files = [path for path in ROOT.glob("results/**/*.*") if path.suffix != ".png"] + [ROOT / n for n in pages.PAGES]
+    assert len(files) > 10
+    for path in files:
+        assert known.isdisjoint(keywords.runs([path.read_text(encoding="utf-8")], full.QUOTE_WORDS)), path
+
+
+def test_a_kanji_is_passed_over_if_either_writer_quotes_a_learner():
+    real = pd.Series(["Once there was a tired person who sat under a tall tree all day."])
+    stories = pd.DataFrame({"kanji": list("一二三"), "meaning": ["one", "two", "three"]})
+    texts = {"a": ["Mine.", "See: a TIRED person, who sat under a tall oak.", "Mine too."], "b": ["x", "y", "z"]}
+    written = {name: pd.DataFrame({"text": own, "asked": [[]] * 3}) for name, own in texts.items()}
+    assert sorted(full.drawn(stories, written, real, 0).model_written_story) == ["Mine too.", "Mine.", "x", "z"]
+
+
+def test_stability_counts_shared_rules_in_any_order():
+    rules = pd.DataFrame({"method": "EM", "seed": [0, 0, 1, 1, 2, 2], "text": list("abbaac")})
+    found = smaller.stability(rules, choices=8)
+    assert found.shared.tolist() == [2, 1, 1] and set(found.shared_by_chance) == {0.5}
+
+
+def test_a_story_in_a_page_stays_text():
+    story = r"a | b *c* _d_ `e` <b>f</b> [g](h) ~~i~~ \* <!-- end -->"
+    page = pages.filled("<!-- results: x -->old<!-- end -->", {"x": pages.markdown(["story", "n"], [[story, 1]])})
+    cells = BeautifulSoup(mistune.html(page), "html.parser").find_all("td")
+    assert [cell.text for cell in cells] == [story, "1"] and not cells[0].find()
