@@ -53,7 +53,7 @@ def changes(tmp_path, hub):
         "block_learners": (12, DATA),
         "block_stories": (40, DATA),
         "train_stories": (20, DATA),
-        "evaluate_on": ("validation", {"data", "greedy", "select", "score"}),
+        "evaluate_on": ("validation", {"greedy", "select", "score"}),
         "moderation": (copy("unitary/toxic-bert"), {"data"}),
         "seed": (1, TUNING | {"cluster"}),
         "lm1": (copy(Params().lm1), TUNING),
