@@ -10,6 +10,7 @@ import pandas as pd
 from kmem import store
 
 PAGES = ["README.md", "docs/results.md"]
+COMPARED = ["bertscore_f1", "rouge1", "style_similarity", "loss"]
 NAMES = {
     "bertscore_f1": "BERTScore F1",
     "rouge1": "ROUGE-1",
@@ -35,23 +36,23 @@ def figure(score: Any) -> str:
     return f"{score.value:.{places}f}" + (f" ({ends[0]:.{places}f} to {ends[1]:.{places}f})" if ends else "")
 
 
-def _scores(*paths: Path) -> pd.DataFrame:
-    return pd.concat(map(pd.read_csv, paths)).set_index(["row", "metric"]).sort_index()
+def _scores(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path).set_index(["row", "metric"])
 
 
 def _grid(scores: pd.DataFrame, rows: Sequence[str], metrics: Sequence[str], paper: bool = False) -> str:
     def cell(row: str, metric: str) -> str:
         if (row, metric) not in scores.index:
             return ""
-        score = scores.loc[[(row, metric)]].iloc[0]
+        score = scores.loc[row, metric]
         return figure(score) + (f"; the paper's {score.published:.3f}" if paper and pd.notna(score.published) else "")
 
     head = ["", *(NAMES.get(metric, metric) for metric in metrics)]
     return markdown(head, ([row, *(cell(row, metric) for metric in metrics)] for row in rows))
 
 
-def _gains(scores: pd.DataFrame) -> str:
-    rows = []
+def _gains(results: Path) -> str:
+    scores, rows = _scores(results / "beyond.csv"), []
     for name in ("EM", "ICL", "SFT + selection", "EM+"):
         own = [scores.loc[f"{name} minus SFT", metric] for metric in ("bertscore_f1", "rouge1")]
         rows.append([name, *(x for s in own for x in (f"{s.published:.3f}".replace("nan", ""), figure(s)))])
@@ -74,10 +75,11 @@ def _sizes(results: Path) -> str:
     return markdown(["Run", "Training stories, by learners", "Validation", "Test"], rows)
 
 
-def _seeds(results: Path, scores: pd.DataFrame) -> pd.DataFrame:
+def _seeds(results: Path) -> str:
     smaller = pd.read_csv(results / "smaller/seeds.csv").query("row == 'EM minus SFT'")
     parts = {f"Smaller, seed {seed}": own.set_index("metric") for seed, own in smaller.groupby("seed")}
-    return pd.concat({"Main, seed 0": scores.loc["EM minus SFT"], **parts})
+    parts = {"Main, seed 0": _scores(results / "beyond.csv").loc["EM minus SFT"]} | parts
+    return _grid(pd.concat(parts), list(parts), COMPARED)
 
 
 def _stability(results: Path) -> str:
@@ -91,52 +93,53 @@ def _stability(results: Path) -> str:
     return markdown(["", "Each two seeds", "Each seed and the main run", "By chance", "All three seeds"], rows)
 
 
-def blocks(results: Path) -> dict[str, str]:
-    scores = _scores(*(results / f"{name}.csv" for name in ("table_02", "beyond", "compliance")))
-    seeds, other_K = _seeds(results, scores), _scores(results / "smaller/other_K.csv")
+def _rules(results: Path) -> str:
     rules = [pd.read_csv(results / name).text for name in ("table_03.csv", "rules_plus.csv")]
-    stories = pd.read_csv(results / "generated.csv", keep_default_na=False)
-    main = ["bertscore_f1", "rouge1", "style_similarity", "loss"]
-    others = [
-        "EM shuffled",
-        "EM top three",
-        "Random",
-        "h only",
-        "g only",
-        "SFT + layout",
-        "ICL",
-        "template",
-        "retrieval",
-    ]
-    others = [f"{name} minus SFT" for name in (*others, "SFT + selection", "EM+ greedy", "EM+")]
-    return {
-        "gains": _gains(scores),
-        "rules": markdown(["Learned by EM", "Learned by EM+"], zip(*rules)),
-        "stories": markdown(
-            ["Kanji", "Writer", "Rules asked for", "Model-written story"],
-            (
-                [f"{s.kanji} {s.meaning}", s.writer, s.rules or "none", s.model_written_story]
-                for s in stories.itertuples()
-            ),
-        ),
-        "sizes": _sizes(results),
-        "table 2": _grid(
-            scores, ["ZS LM1", "SFT", "EM", "ICL"], ["bertscore_f1", "rouge1", "length_ratio"], paper=True
-        ),
-        "claims": _claims(results),
-        "controls": _grid(scores, [*others, "EM+ minus SFT + selection"], main),
-        "seeds": _grid(seeds, seeds.index.unique(0), main),
-        "other K": _grid(other_K, sorted(row for row in other_K.index.unique(0) if "minus" in row), main),
-        "stability": _stability(results),
-    }
+    return markdown(["Learned by EM", "Learned by EM+"], zip(*rules))
 
 
-def filled(page: str, tables: dict[str, str]) -> str:
+def _stories(results: Path) -> str:
+    stories = pd.read_csv(results / "generated.csv", keep_default_na=False).itertuples()
+    rows = ([f"{s.kanji} {s.meaning}", s.writer, s.rules or "none", s.model_written_story] for s in stories)
+    return markdown(["Kanji", "Writer", "Rules asked for", "Model-written story"], rows)
+
+
+def _table_2(results: Path) -> str:
+    scores, metrics = _scores(results / "table_02.csv"), ["bertscore_f1", "rouge1", "length_ratio"]
+    return _grid(scores, ["ZS LM1", "SFT", "EM", "ICL"], metrics, paper=True)
+
+
+def _controls(results: Path) -> str:
+    rows = ["EM", "EM shuffled", "EM top three", "Random", "h only", "g only", "ICL", "SFT + layout"]
+    rows += ["template", "retrieval", "SFT + selection", "EM+ greedy", "EM+"]
+    pairs = [*(f"{name} minus SFT" for name in rows), "EM+ minus SFT + selection"]
+    return _grid(_scores(results / "beyond.csv"), pairs, COMPARED)
+
+
+def _other_K(results: Path) -> str:
+    scores = _scores(results / "smaller/other_K.csv")
+    return _grid(scores, [row for row in scores.index.unique(0) if "minus" in row], COMPARED)
+
+
+TABLES = {
+    "gains": _gains,
+    "rules": _rules,
+    "stories": _stories,
+    "sizes": _sizes,
+    "table 2": _table_2,
+    "claims": _claims,
+    "controls": _controls,
+    "seeds": _seeds,
+    "other K": _other_K,
+    "stability": _stability,
+}
+
+
+def filled(page: str, results: Path) -> str:
     pattern = r"(<!-- results: (.+?) -->).*?(<!-- end -->)"
-    return re.sub(pattern, lambda m: f"{m[1]}\n\n{tables[m[2]]}\n\n{m[3]}", page, flags=re.DOTALL)
+    return re.sub(pattern, lambda m: f"{m[1]}\n\n{TABLES[m[2]](results)}\n\n{m[3]}", page, flags=re.DOTALL)
 
 
 def write(root: Path) -> None:
-    tables = blocks(root / "results")
     for name in PAGES:
-        store.write(root / name, filled((root / name).read_text(encoding="utf-8"), tables))
+        store.write(root / name, filled((root / name).read_text(encoding="utf-8"), root / "results"))

@@ -34,23 +34,25 @@ def stability(rules: pd.DataFrame, choices: int) -> pd.DataFrame:
 
 def write(profile: str, into: Path) -> None:
     setup.use(p := setup.parameters({"profile": profile}))
-    data, by_seed, rules = corpus.load(p), {}, {}
+    data = corpus.load(p)
 
     def save(name: str, table: pd.DataFrame) -> None:
         store.write(into / f"{name}.csv", render.csv(table, False))
 
     others = {f"K={K}": state for K, state in systems.other_K(p, data).items()}
+    save("table_01", tables.splits(data))
+    store.write(into / "parameters.json", json.dumps(p.model_dump(exclude=setup.ASIDE | {"seed"}), indent=1))
     save("other_K", scores(p, data, {"EM": em.best(em.run(p, data)), **others}))
     for number, state in enumerate(others.values(), 12):
         save(f"table_{number}", tables.rules(state))
 
-    for seed in SEEDS:
-        seeded = p.model_copy(update={"seed": seed})
-        states = {method.name: em.best(em.run(seeded, data, method)) for method in (em.PAPER, em.plus(p))}
-        by_seed[seed] = scores(seeded, data, {"EM": states["EM"]})
-        rules |= {(name, seed): tables.rules(state) for name, state in states.items()}
+    seeded = {seed: p.model_copy(update={"seed": seed}) for seed in SEEDS}
+    by_seed = {seed: scores(q, data, {"EM": em.best(em.run(q, data))}) for seed, q in seeded.items()}
     save("seeds", pd.concat(by_seed, names=["seed"]).reset_index("seed"))
+    rules = {
+        (method.name, seed): tables.rules(em.best(em.run(q, data, method)))
+        for method in (em.PAPER, em.plus(p))
+        for seed, q in seeded.items()
+    }
     save("rules", learned := pd.concat(rules, names=["method", "seed"]).reset_index(["method", "seed"]))
     save("stability", stability(learned, len(catalogue.entries())))
-    save("table_01", tables.splits(data))
-    store.write(into / "parameters.json", json.dumps(p.model_dump(exclude=setup.ASIDE | {"seed"}), indent=1))

@@ -16,7 +16,7 @@ from publish import full, pages, smaller
 @pytest.mark.parametrize("name", pages.PAGES)
 def test_a_page_shows_what_is_in_results(name):
     page = (ROOT / name).read_text(encoding="utf-8")
-    assert "<!-- results: " in page and pages.filled(page, pages.blocks(ROOT / "results")) == page
+    assert "<!-- results: " in page and pages.filled(page, ROOT / "results") == page
 
 
 def test_results_are_of_the_reference_profile_as_it_stands():
@@ -48,8 +48,11 @@ def test_stability_counts_shared_rules_in_any_order():
     assert found.shared.tolist() == [2, 1, 1] and set(found.shared_by_chance) == {0.5}
 
 
-def test_a_story_in_a_page_stays_text():
+def test_a_story_in_a_page_stays_text(tmp_path):
     story = r"a | b *c* _d_ `e` <b>f</b> [g](h) ~~i~~ \* <!-- end -->"
-    page = pages.filled("<!-- results: x -->old<!-- end -->", {"x": pages.markdown(["story", "n"], [[story, 1]])})
+    row = {"kanji": "一", "meaning": "null", "writer": "EM", "rules": "", "model_written_story": story}
+    pd.DataFrame([row]).to_csv(tmp_path / "generated.csv")
+    page = pages.filled("<!-- results: stories -->old<!-- end -->", tmp_path)
     cells = BeautifulSoup(mistune.html(page), "html.parser").find_all("td")
-    assert [cell.text for cell in cells] == [story, "1"] and not cells[0].find()
+    assert [cell.text for cell in cells] == ["一 null", "EM", "none", story] and not cells[-1].find()
+    assert pages.filled(page, tmp_path) == page
