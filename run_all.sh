@@ -2,7 +2,7 @@
 # Regenerates every table and figure: about half an hour on two cores, with 8 GB of memory.
 #   ./run_all.sh [PROFILE | FILE.yaml ...] [-p NAME VALUE ...]     see `kmem run --help`
 #   ./run_all.sh --test [PYTEST OPTIONS]
-#   ./run_all.sh --publish                                         regenerates results/, in about three hours
+#   ./run_all.sh --publish                                         regenerates results/, in three to four hours
 # Uses the active Python if kmem is installed there. Otherwise it sets up .venv, with pinned versions.
 set -e
 here=$(cd "$(dirname "$0")" && pwd)
