@@ -12,7 +12,7 @@ import torch
 from benchmarks import contenders as c
 from benchmarks import inputs
 from benchmarks.race import race
-from kmem import devices
+from kmem.engine import devices
 from kmem.params import Params
 
 STEPS = ["long", "short", "training", "generation", "traits", "growth"]

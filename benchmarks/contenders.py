@@ -17,7 +17,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 import kmem
 from benchmarks import inputs
-from kmem import decoding, devices, training, traits
+from kmem import traits
+from kmem.engine import decoding, devices, training
 
 Work = Callable[[Any], Callable[[], Any]]
 NEW_TOKENS, CANDIDATES, TEMPERATURE = 64, 16, 0.7

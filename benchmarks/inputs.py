@@ -8,10 +8,14 @@ import pandas as pd
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from kmem import catalogue, corpus, devices, hub, jobs, prompts, setup
+from kmem import prompts
+from kmem.backends import catalogue, hub
+from kmem.corpus import splits
+from kmem.engine import devices, jobs
+from kmem.engine.tokens import Tokens
 from kmem.lm1 import Lora
 from kmem.params import Params
-from kmem.tokens import Tokens
+from kmem.run import settings
 
 SHORT_RULES = list(catalogue.entries())[:10]
 LONG_RULES = [  # as long as a chat model's
@@ -54,10 +58,10 @@ def model(args: Namespace, precision: str, learning: bool = False) -> torch.nn.M
 
 def stories(name: str) -> pd.DataFrame:
     """Stories outside `quick`'s kanji and the test split, kanji by kanji in a fixed random order."""
-    p = setup.parameters({"corpus": name})
-    block, everyone, _ = corpus.select(p)
+    p = settings.parameters({"corpus": name})
+    block, everyone, _ = splits.select(p)
     if p.corpus == "koohii":
-        everyone = corpus.select(p.model_copy(update={"block_learners": 0}))[1]
+        everyone = splits.select(p.model_copy(update={"block_learners": 0}))[1]
         everyone = everyone[~everyone.kanji.isin(block.kanji) & (everyone.split != "test")]
     order = everyone.kanji.drop_duplicates().sample(frac=1, random_state=1)
     return everyone.set_index("kanji").loc[order].reset_index()

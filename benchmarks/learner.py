@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from kmem import corpus, fitted, read_stories, setup
+from kmem import read_stories
+from kmem.corpus import splits
 from kmem.params import PACKAGE
-from kmem.tutor import Tutor
+from kmem.run import settings
+from kmem.tutor import fitted
+from kmem.tutor.suggestions import Tutor
 
 
 def timed(label: str, work: Callable[..., object], *args: object) -> None:
@@ -20,17 +23,17 @@ def timed(label: str, work: Callable[..., object], *args: object) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        sample, file = pd.read_csv(corpus.SAMPLE), Path(scratch, "large.csv")
+        sample, file = pd.read_csv(splits.SAMPLE), Path(scratch, "large.csv")
         pd.concat(sample.assign(learner=sample.learner + f" {n}") for n in range(240)).to_csv(file, index=False)
         timed(f"Reading {240 * len(sample):,} rows, {file.stat().st_size / 1e6:.0f} MB", read_stories, file)
 
         model = fitted.load(fitted.find())
-        setup.use(model.p.model_copy(update={"cache_dir": scratch}))  # so that nothing timed is already stored
+        settings.use(model.p.model_copy(update={"cache_dir": scratch}))  # so that nothing timed is already stored
         tutor = Tutor(model, read_stories(PACKAGE / "data/example_stories.csv"))
         tutor.suggest(tutor.describe("語"))  # loads the models
         for kanji in "休明峠":
             timed(f"Three suggestions for {kanji}", tutor.suggest, tutor.describe(kanji))
-        many = corpus.read(model.p).drop_duplicates("kanji")
+        many = splits.read(model.p).drop_duplicates("kanji")
         timed(f"The style of {len(many):,} stories", lambda: Tutor(model, many).style)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks import contenders as c
-from kmem import devices
+from kmem.engine import devices
 
 _work: dict[tuple, c.Work] = {}
 

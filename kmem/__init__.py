@@ -8,7 +8,7 @@ from typing import Any
 os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
 # Imported on first use, so that a bad parameter is refused before torch has loaded.
-_PUBLIC = {"loglikelihood": "scoring", "read_stories": "reading", "start": "runs"}
+_PUBLIC = {"loglikelihood": "engine.scoring", "read_stories": "corpus.reading", "start": "run.notebooks"}
 __all__ = list(_PUBLIC)
 
 

@@ -1,3 +1,3 @@
-from kmem.cli import main
+from kmem.run.cli import main
 
 main()

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from kmem import lm1, lm2, prompts, traits
-from kmem.corpus import Data
+from kmem.corpus.splits import Data
 from kmem.lm1 import LM1
 from kmem.params import MOST_RULES, Params
 from kmem.traits import Traits, top

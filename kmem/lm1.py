@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from kmem import devices, hub, progress, store
+from kmem.backends import hub
+from kmem.engine import devices
 from kmem.params import Params
+from kmem.support import progress, store
 
 PART = 4096  # pairs scored in one stage, and twice the texts written: a kill loses minutes at most
 
@@ -63,12 +65,12 @@ def base(p: Params, name: str = "") -> LM1:
 
 
 def unload() -> None:
-    if "kmem.jobs" in sys.modules:
+    if "kmem.engine.jobs" in sys.modules:
         _run("unload")
 
 
 def _run(job: str, *args: Any) -> Any:
-    from kmem import jobs, parallel
+    from kmem.engine import jobs, parallel
 
     return parallel.everywhere(getattr(jobs, job), *args)
 

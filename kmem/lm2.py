@@ -5,10 +5,10 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from kmem import store
-from kmem.catalogue import Catalogue
-from kmem.chat import Chat
+from kmem.backends.catalogue import Catalogue
+from kmem.backends.chat import Chat
 from kmem.params import Params
+from kmem.support import store
 
 SEEN = ["kanji", "meaning", "keywords", "story"]  # LM2 is not told who wrote a story
 

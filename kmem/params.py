@@ -9,7 +9,7 @@ from typing import Any, Literal
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from kmem.errors import KmemError
+from kmem.support.errors import KmemError
 
 PACKAGE = Path(__file__).parent
 MOST_RULES = 40

@@ -11,9 +11,9 @@ import pandas as pd
 from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from kmem import glyphs
-from kmem.errors import KmemError
+from kmem.corpus import glyphs
 from kmem.params import PACKAGE, Params
+from kmem.support.errors import KmemError
 
 _JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 

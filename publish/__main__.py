@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from kmem.errors import KmemError
 from kmem.params import project
+from kmem.support.errors import KmemError
 from publish import full, pages, smaller
 
 

@@ -5,9 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from kmem import clustering, corpus, em, figures, keywords, render, runner, setup, store, systems, tables
-from kmem.corpus import Data
+from kmem import em
+from kmem.corpus import splits
+from kmem.corpus.splits import Data
+from kmem.evaluation import clustering, writers
+from kmem.output import figures, render, tables
 from kmem.params import Params
+from kmem.run import runner, settings
+from kmem.support import keywords, store
 
 # Only what is listed is copied, so a table that a notebook gains later cannot leak a story.
 TABLES = ["filters", "table_01", "table_02", "table_03", "table_04", "rule_changes", "compliance"]
@@ -29,7 +34,7 @@ def unnamed(p: Params, data: Data, into: Path) -> None:
     store.write(into / "figures/figure_04.png", figures.png(figures.pca(clusters["h"])))
 
 
-def drawn(stories: pd.DataFrame, written: systems.Systems, real: pd.Series, seed: int) -> pd.DataFrame:
+def drawn(stories: pd.DataFrame, written: writers.Systems, real: pd.Series, seed: int) -> pd.DataFrame:
     """Each writer's story for a few random kanji. A kanji is passed over only if one of them quotes `real`."""
     known, order = keywords.runs(real, QUOTE_WORDS), stories.drop_duplicates("kanji").sample(frac=1, random_state=seed)
     rows = [
@@ -44,8 +49,8 @@ def drawn(stories: pd.DataFrame, written: systems.Systems, real: pd.Series, seed
 
 def write(profile: str, into: Path) -> None:
     runner.run([profile], {})
-    p = setup.parameters({"profile": profile})
-    run, data = setup.folder(p), corpus.load(p)
+    p = settings.parameters({"profile": profile})
+    run, data = settings.folder(p), splits.load(p)
     store.write(into / "run.json", (run / "run.json").read_bytes())
     for name in TABLES:
         store.write(into / f"{name}.csv", (run / f"tables/{name}.csv").read_bytes())
@@ -54,8 +59,8 @@ def write(profile: str, into: Path) -> None:
             store.write(into / "figures" / path.name, path.read_bytes())
     unnamed(p, data, into)
 
-    written = {"EM": systems.paper(p, data)["EM"], "EM+": systems.controls(p, data)["EM+"]}
-    store.write(into / "generated.csv", render.csv(drawn(data.held_out, written, corpus.read(p).story, p.seed), False))
+    written = {"EM": writers.paper(p, data)["EM"], "EM+": writers.controls(p, data)["EM+"]}
+    store.write(into / "generated.csv", render.csv(drawn(data.held_out, written, splits.read(p).story, p.seed), False))
     beyond = pd.read_csv(into / "beyond.csv")
     gains = pd.concat(beyond[beyond.row == f"{name} minus SFT"] for name in SUMMARY)
     store.write(into / "figures/summary.png", figures.png(figures.gains(gains, ["bertscore_f1", "rouge1", "loss"])))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from kmem import store
+from kmem.support import store
 
 PAGES = ["README.md", "docs/results.md"]
 COMPARED = ["bertscore_f1", "rouge1", "style_similarity", "loss"]

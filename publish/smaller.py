@@ -6,17 +6,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from kmem import catalogue, corpus, em, metrics, render, scoreboard, setup, store, systems, tables
-from kmem.corpus import Data
+from kmem import em
+from kmem.backends import catalogue
+from kmem.corpus import splits
+from kmem.corpus.splits import Data
+from kmem.evaluation import metrics, scoreboard, writers
+from kmem.output import render, tables
 from kmem.params import Params
+from kmem.run import settings
+from kmem.support import store
 
 SEEDS = (0, 1, 2)
 
 
 def scores(p: Params, data: Data, states: dict[str, em.State]) -> pd.DataFrame:
     """SFT and each fitted model, with paired differences from SFT and from the one named EM."""
-    rows = {"SFT": systems.greedy(p, systems.sft(p, data), data.held_out)}
-    rows |= {name: systems.with_rules(p, data, state) for name, state in states.items()}
+    rows = {"SFT": writers.greedy(p, writers.sft(p, data), data.held_out)}
+    rows |= {name: writers.with_rules(p, data, state) for name, state in states.items()}
     measures, learners = metrics.measure(p, data, rows), data.held_out.learner
     pairs = [(name, other) for other in ("SFT", "EM") for name in states if name != other]
     return pd.concat([scoreboard.table(p, learners, measures), scoreboard.differences(p, learners, measures, pairs)])
@@ -33,15 +39,15 @@ def stability(rules: pd.DataFrame, choices: int) -> pd.DataFrame:
 
 
 def write(profile: str, into: Path) -> None:
-    setup.use(p := setup.parameters({"profile": profile}))
-    data = corpus.load(p)
+    settings.use(p := settings.parameters({"profile": profile}))
+    data = splits.load(p)
 
     def save(name: str, table: pd.DataFrame) -> None:
         store.write(into / f"{name}.csv", render.csv(table, False))
 
-    others = {f"K={K}": state for K, state in systems.other_K(p, data).items()}
-    save("table_01", tables.splits(data))
-    store.write(into / "parameters.json", json.dumps(p.model_dump(exclude=setup.ASIDE | {"seed"}), indent=1))
+    others = {f"K={K}": state for K, state in writers.other_K(p, data).items()}
+    save("table_01", tables.split_sizes(data))
+    store.write(into / "parameters.json", json.dumps(p.model_dump(exclude=settings.ASIDE | {"seed"}), indent=1))
     save("other_K", scores(p, data, {"EM": em.best(em.run(p, data)), **others}))
     for number, state in enumerate(others.values(), 12):
         save(f"table_{number}", tables.rules(state))

@@ -2,7 +2,9 @@ import pytest
 import standins
 from hypothesis import HealthCheck, settings
 
-from kmem import hub, params, store
+from kmem import params
+from kmem.backends import hub
+from kmem.support import store
 
 settings.register_profile(
     "kmem", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

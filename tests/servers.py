@@ -17,7 +17,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kmem import calls, hub, store
+from kmem.backends import calls, hub
+from kmem.support import store
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from kmem import hub
+from kmem.backends import hub
 
 
 def make_luar(folder, width=16, seed=0):
@@ -54,10 +54,11 @@ def make_llama(folder):
     from tokenizers import ByteLevelBPETokenizer, processors
     from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-    from kmem import corpus, prompts
+    from kmem import prompts
+    from kmem.corpus import splits
 
     special = ["<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
-    bpe, texts = ByteLevelBPETokenizer(), [*pd.read_csv(corpus.SAMPLE).story, *[prompts.template("long")] * 9]
+    bpe, texts = ByteLevelBPETokenizer(), [*pd.read_csv(splits.SAMPLE).story, *[prompts.template("long")] * 9]
     bpe.train_from_iterator(texts, vocab_size=3072, min_frequency=1, special_tokens=special, show_progress=False)
     bpe.post_processor = processors.TemplateProcessing(f"{special[0]} $A", special_tokens=[(special[0], 0)])
     tokenizer = PreTrainedTokenizerFast(
@@ -80,7 +81,7 @@ def make_hub(folder):
     import torch
     from transformers import AutoTokenizer, RobertaConfig, RobertaForSequenceClassification, RobertaModel
 
-    from kmem import bertscore
+    from kmem.evaluation import bertscore
 
     tokenizer = AutoTokenizer.from_pretrained(hub.locate("distilbert/distilroberta-base").folder)
     layers, variables = (dict(bertscore.MODELS.values()), {"HF_HUB_CACHE": str(folder), "HF_HUB_OFFLINE": "1"})

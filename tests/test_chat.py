@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 from servers import llama_server, says
 from servers import mock as mock
 
-from kmem import calls, endpoint, judge, lm2, questions
-from kmem.chat import RULE_LENGTH, UNFINISHED, Chat, quote, shown
-from kmem.errors import KmemError
+from kmem import lm2
+from kmem.backends import calls, endpoint, questions
+from kmem.backends.chat import RULE_LENGTH, UNFINISHED, Chat, quote, shown
+from kmem.evaluation import judge
 from kmem.params import Params
+from kmem.support.errors import KmemError
 
 RULES = ["Keep it brief.", "Make a pun.", "Name a celebrity."]
 

@@ -7,12 +7,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from kmem import corpus, koohii, setup
-from kmem.errors import KmemError
+from kmem.corpus import koohii, splits
 from kmem.params import resolve
+from kmem.run import settings
+from kmem.support.errors import KmemError
 
 
 def table(counts):
@@ -23,18 +24,17 @@ def table(counts):
     )
 
 
-@settings(max_examples=20)
 @given(st.lists(st.integers(1, 9), min_size=10, max_size=60), st.randoms())
 def test_the_split_deals_whole_learners_whatever_the_row_order(counts, random):
     stories = table(counts)
-    dealt = corpus.split(stories.sample(frac=1, random_state=random.randrange(99)), corpus.PAPER_ROUND)
+    dealt = splits.split(stories.sample(frac=1, random_state=random.randrange(99)), splits.PAPER_ROUND)
     ranked = sorted(range(len(counts)), key=lambda n: (-counts[n], n))
     expected = {f"L{n:02}": {8: "validation", 9: "test"}.get(rank % 10, "train") for rank, n in enumerate(ranked)}
     assert dealt.split.tolist() == [expected[learner] for learner in dealt.learner]
 
 
 def test_the_subsample_takes_fixed_intervals():
-    kept = corpus.subsample(corpus.split(table(range(90, 10, -1)), corpus.PAPER_ROUND), 0.25)
+    kept = splits.subsample(splits.split(table(range(90, 10, -1)), splits.PAPER_ROUND), 0.25)
     assert kept[kept.split == "test"].learner.unique().tolist() == ["L09", "L49"] and kept.learner.nunique() == 20
 
 
@@ -42,19 +42,19 @@ def test_the_subsample_takes_fixed_intervals():
     "values", [{}, {"block_learners": 0, "train_stories": 200}, {"block_learners": 0, "subsample": 0.5}]
 )
 def test_no_held_out_learner_is_in_training_or_the_library(values):
-    data = corpus.load(resolve({"corpus": "sample", "moderation": "none"} | values))
+    data = splits.load(resolve({"corpus": "sample", "moderation": "none"} | values))
     train, validation, test = (set(t.learner) for t in (data.library, data.validation, data.test))
     assert set(data.train.learner) <= train and len(train | validation | test) == len(train) + len(validation) + len(
         test
     )
-    first = corpus.split(corpus.read(resolve({"corpus": "sample"})), corpus.PAPER_ROUND)
+    first = splits.split(splits.read(resolve({"corpus": "sample"})), splits.PAPER_ROUND)
     assert not set(first[first.split == "test"].learner) & (train | validation)
 
 
 def test_tuning_and_testing_train_on_the_same_stories_and_neither_reads_a_toxic_one(monkeypatch):
-    monkeypatch.setattr(corpus, "toxic", lambda _, stories: np.array([len(s) % 3 == 0 for s in stories], bool))
+    monkeypatch.setattr(splits, "toxic", lambda _, stories: np.array([len(s) % 3 == 0 for s in stories], bool))
     values = {"corpus": "sample", "block_learners": 0, "train_stories": 200, "min_stories": 8}
-    tuned, tested = (corpus.load(resolve(values | {"evaluate_on": split})) for split in ("validation", "test"))
+    tuned, tested = (splits.load(resolve(values | {"evaluate_on": split})) for split in ("validation", "test"))
     assert tuned.train.equals(tested.train)
     for data in (tuned, tested):
         assert (pd.concat([data.library, data.held_out, data.history]).story.str.len() % 3).all()
@@ -62,21 +62,21 @@ def test_tuning_and_testing_train_on_the_same_stories_and_neither_reads_a_toxic_
 
 def test_the_example_is_the_story_before_by_date_then_frame():
     stories = table([3, 1]).assign(date=pd.to_datetime(["2020-02-02", "2020-01-01", "2020-02-02", "2019-01-01"]))
-    assert [e and e["kanji"] for e in corpus.previous(stories)] == ["k1", None, "k0", None]
+    assert [e and e["kanji"] for e in splits.previous(stories)] == ["k1", None, "k0", None]
 
 
 def test_a_corpus_file_is_used_whole_or_refused_with_the_cause(tmp_path):
     table([6] * 10).to_csv(tmp_path / "enough.csv", index=False)
-    data = corpus.load(resolve({"corpus": tmp_path / "enough.csv", "moderation": "none"}))
+    data = splits.load(resolve({"corpus": tmp_path / "enough.csv", "moderation": "none"}))
     assert [len(data.train), len(data.validation), len(data.test)] == [48, 6, 6]
     table([6] * 9 + [2]).to_csv(tmp_path / "few.csv", index=False)
     with pytest.raises(KmemError, match="Too few learners to split: 9"):
-        corpus.select(resolve({"corpus": tmp_path / "few.csv"}))
+        splits.select(resolve({"corpus": tmp_path / "few.csv"}))
 
 
 def test_the_real_toxicity_model_tells_abuse_from_a_story():
     stories = ["A person rests under a tree.", "Shut up, you stupid idiot, I hate you."]
-    assert corpus.toxic(resolve({}), stories).tolist() == [False, True]
+    assert splits.toxic(resolve({}), stories).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_keyword_lists_are_told_from_prose(entry, expected):
 
 @pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")
 def test_the_real_files_give_an_independent_parses_counts():
-    stories, _, steps = corpus.select(resolve({"corpus": "koohii", "block_learners": 0}))
+    stories, _, steps = splits.select(resolve({"corpus": "koohii", "block_learners": 0}))
     assert len(steps["All stories"]) == 21_947
     assert stories.story.str.contains("</?(?:em|strong|a |span)").mean() < 0.002  # a few typed tags as text
     counts = [len(stories), stories.learner.nunique(), stories.kanji.nunique()]
@@ -116,7 +116,7 @@ def source(tmp_path, monkeypatch):
 
 
 def test_the_download_is_made_once(source, tmp_path):
-    assert setup.parameters({}).corpus == "koohii"
+    assert settings.parameters({}).corpus == "koohii"
     (tmp_path / "file").unlink()
     assert koohii.fetch("file").read_bytes() == b"stories"
 
@@ -124,17 +124,17 @@ def test_the_download_is_made_once(source, tmp_path):
 def test_a_wrong_checksum_is_refused(source, tmp_path, cache, monkeypatch):
     (tmp_path / "file").write_bytes(b"something else")
     with pytest.raises(KmemError, match="wrong checksum"):
-        setup.parameters({})
+        settings.parameters({})
     assert not list((cache / "koohii").iterdir())
     monkeypatch.setenv("KMEM_DATA_DIR", str(tmp_path))
     with pytest.raises(KmemError, match="wrong checksum"):
-        setup.parameters({})
+        settings.parameters({})
 
 
 def test_only_an_unnamed_corpus_falls_back_to_the_sample(source, capsys):
     source.shutdown()
     source.server_close()
-    assert setup.folder(setup.parameters({})).name == "quick-sample"
+    assert settings.folder(settings.parameters({})).name == "quick-sample"
     assert "Going on with the bundled sample" in capsys.readouterr().out
     with pytest.raises(KmemError, match="could not be downloaded"):
-        setup.parameters({"corpus": "koohii"})
+        settings.parameters({"corpus": "koohii"})

@@ -6,8 +6,8 @@ import pytest
 from anki.collection import Collection, ImportAnkiPackageRequest
 from bs4 import BeautifulSoup
 
-from kmem.deck import write_deck
-from kmem.errors import KmemError
+from kmem.support.errors import KmemError
+from kmem.tutor.deck import write_deck
 
 REST = dict(kanji="休", meaning="rest", keywords=["person", "tree"], story="I nap by a tree.", source="own")
 TRAPS = (

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kmem import decoding
-from kmem.decoding import Request, generate
+from kmem.engine import decoding
+from kmem.engine.decoding import Request, generate
 
 STOP = list(range(2, 12))  # many, so that rows finish at different times
 prompts = st.lists(st.lists(st.integers(12, 15), min_size=1, max_size=9), min_size=1, max_size=9)

@@ -5,12 +5,17 @@ import pandas as pd
 import pytest
 import tiny
 
-from kmem import corpus, em, jobs, lm1, lm2, personal, prompts, selection, store, systems
-from kmem.catalogue import Catalogue, entries, logits
+from kmem import em, lm1, lm2, prompts
+from kmem.backends.catalogue import Catalogue, entries, logits
+from kmem.beyond import personal, selection
+from kmem.corpus import splits
+from kmem.engine import jobs
+from kmem.evaluation import writers
+from kmem.support import store
 
 
 def test_no_held_out_story_reaches_training_rules_or_exemplars(small, monkeypatch):
-    data, seen = corpus.load(small), []
+    data, seen = splits.load(small), []
 
     def spy(owner, name, texts):
         real = getattr(owner, name)
@@ -21,17 +26,17 @@ def test_no_held_out_story_reaches_training_rules_or_exemplars(small, monkeypatc
     for task in ("propose", "rewrite"):
         spy(Catalogue, task, lambda self, stories, _: stories.story)
     spy(selection, "agreement", lambda p, groups: [story for _, peers in groups for story in peers])
-    for rows in (systems.paper, systems.ablations, systems.controls):
+    for rows in (writers.paper, writers.ablations, writers.controls):
         rows(small, data)
 
-    everything, whole = "\n".join(seen), corpus.read(small)
+    everything, whole = "\n".join(seen), splits.read(small)
     held_out = whole[whole.learner.isin([*data.validation.learner, *data.test.learner])].story
     assert all(story in everything for story in data.train.story)
     assert len(held_out) and not any(story in everything for story in held_out)
 
 
 def test_rules_for_a_story_do_not_depend_on_it(small):
-    data = corpus.load(small)
+    data = splits.load(small)
     state, later = em.best(em.run(small, data, em.plus(small))), personal.later_stories(data)
     assert len(later) and (later.date.to_numpy() >= data.history.groupby("learner").date.max()[later.learner]).all()
     chances = [
@@ -47,7 +52,7 @@ def test_rules_for_a_story_do_not_depend_on_it(small):
 def test_the_e_step_is_equation_2(small):
     p, stories, rules = (
         small.model_copy(update={"precision": "float32"}),
-        corpus.load(small).train[:3],
+        splits.load(small).train[:3],
         ["One.", "Two."],
     )
     scores, held = em.e_step(p, lm1.base(p), stories, rules), jobs.load(lm1.base(p))
@@ -57,7 +62,7 @@ def test_the_e_step_is_equation_2(small):
 
 
 def test_rules_are_rewritten_in_order_and_bad_ones_keep_the_old_text(small, monkeypatch):
-    data, answers, asked = corpus.load(small), iter(["new a", "", "NEW A", "new d"]), []
+    data, answers, asked = splits.load(small), iter(["new a", "", "NEW A", "new d"]), []
     last = replace(em.initialise(small, data), rules=list("abcd"))
     monkeypatch.setattr(lm2, "rewrite", lambda p, stories, others: asked.append((stories, others)) or next(answers))
     scores = np.random.default_rng(0).random((len(data.train), 4))
@@ -87,20 +92,20 @@ def test_the_pool_keeps_the_rules_on_which_learners_differ(small, monkeypatch):
 def test_early_stopping_keeps_the_best_iteration(small, monkeypatch):
     losses = iter([5.0, 4.0, 3.0, 3.5, 1.0])
     monkeypatch.setattr(lm1, "loss", lambda *_: next(losses))
-    passes = em.run(small.model_copy(update={"iterations": 9}), corpus.load(small))
+    passes = em.run(small.model_copy(update={"iterations": 9}), splits.load(small))
     assert len(passes) == 4 and em.best(passes) is passes[2] and (passes[2].z.sum(1) == 3).all()
 
 
 def test_an_adapter_does_not_depend_on_what_ran_before(small, monkeypatch, tmp_path):
-    data = corpus.load(small)
-    alone = systems.sft(small, data).adapter
+    data = splits.load(small)
+    alone = writers.sft(small, data).adapter
     monkeypatch.setattr(store, "root", tmp_path / "other")
     em.run(small, data)
-    assert systems.sft(small, data).adapter == alone  # files are named by their contents
+    assert writers.sft(small, data).adapter == alone  # files are named by their contents
 
 
 def test_selection_never_returns_a_training_story_or_a_rule(small, monkeypatch):
-    data = corpus.load(small)
+    data = splits.load(small)
     row, copy = data.train[:1], data.train.story.iloc[0]
     named = f"{row.meaning.iloc[0]} {' '.join(row.keywords.iloc[0])}"
     for drawn, expected in [
@@ -119,7 +124,7 @@ def test_selection_never_returns_a_training_story_or_a_rule(small, monkeypatch):
 def test_the_real_classifier_finds_the_planted_styles():
     from sklearn.metrics import roc_auc_score
 
-    sample = pd.read_csv(corpus.SAMPLE)
+    sample = pd.read_csv(splits.SAMPLE)
     truth, rule = sample.styles.str.get_dummies(";"), {entry["id"]: text for text, entry in entries().items()}
     assert roc_auc_score(truth, logits(sample.story.tolist(), [rule[style] for style in truth])) > 0.85
     assert len(sample) >= 800 and sample.learner.nunique() >= 60 and sample.kanji.nunique() >= 120

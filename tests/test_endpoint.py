@@ -9,11 +9,11 @@ import pytest
 from servers import FLAGGED, fails, mock_server, says
 from servers import mock as mock
 
-from kmem import calls, endpoint
-from kmem.endpoint import Endpoint
-from kmem.errors import KmemError
+from kmem.backends import calls, endpoint
+from kmem.backends.endpoint import Endpoint
+from kmem.backends.questions import Question, ask, check, fields, moderate
 from kmem.params import Params
-from kmem.questions import Question, ask, check, fields, moderate
+from kmem.support.errors import KmemError
 
 KEY = "sk-made-up-0123456789"
 SCHEMA = fields(rules={"type": "array", "items": {"type": "integer", "enum": [1, 2]}, "maxItems": 1})
@@ -100,8 +100,8 @@ def test_ctrl_c_does_not_wait_for_the_server(mock):
     mock.answer = lambda request: (hanging.set(), finished.wait(), None)[2] if len(mock.requests) == 3 else None
     code = f"""
 import signal
-from kmem.endpoint import Endpoint, Params
-from kmem.questions import Question, ask
+from kmem.backends.endpoint import Endpoint, Params
+from kmem.backends.questions import Question, ask
 signal.signal(signal.SIGINT, signal.default_int_handler)
 lm2 = Endpoint.from_params(Params(lm2="model", lm2_url={mock.url!r}, concurrency=1), "lm2")
 ask(lm2, [Question(f"Prompt {{i}}") for i in range(9)], "Asking")

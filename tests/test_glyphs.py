@@ -7,7 +7,7 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from kmem.glyphs import components, draw, layout, svg
+from kmem.corpus.glyphs import components, draw, layout, svg
 
 ODD = ["", "勉強", "../x", "\0", "\ud800", "😀", '<script a="b">&', r"$\nope$"]
 

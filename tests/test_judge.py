@@ -6,7 +6,9 @@ import pytest
 from servers import mock as mock
 from servers import says
 
-from kmem import calls, jobs, judge
+from kmem.backends import calls
+from kmem.engine import jobs
+from kmem.evaluation import judge
 from kmem.params import Params
 
 EXAMPLE = {"kanji": "明", "meaning": "bright", "keywords": ["sun", "moon"], "story": "Sun, moon: bright."}

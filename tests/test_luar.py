@@ -10,8 +10,8 @@ from scipy.special import erf, softmax
 from standins import make_luar
 from tokenizers import Tokenizer
 
-from kmem import luar
-from kmem.errors import KmemError
+from kmem.evaluation import luar
+from kmem.support.errors import KmemError
 
 EPISODES = [
     ["A person rests by a tree."],

@@ -7,9 +7,13 @@ import torch
 from sklearn.metrics import roc_auc_score
 from transformers import AutoModel, AutoTokenizer
 
-from kmem import bertscore, claims, clustering, corpus, hub, intervals, keywords, metrics, personal, planted
-from kmem.metrics import ratio
+from kmem.backends import hub
+from kmem.beyond import claims, personal, planted
+from kmem.corpus import splits
+from kmem.evaluation import bertscore, clustering, intervals, metrics
+from kmem.evaluation.metrics import ratio
 from kmem.params import Params
+from kmem.support import keywords
 
 BASELINE = files("bert_score") / "rescale_baseline/en/distilroberta-base.tsv"
 REFERENCE, CANDIDATE = "Person leans on a tree to rest.", "Resting by the old tree, she slept."
@@ -38,7 +42,7 @@ def test_bertscore_equals_the_librarys_once_that_has_its_prefix_space(monkeypatc
     monkeypatch.chdir(hub.locate("distilbert/distilroberta-base").folder)
     scorer = BERTScorer(".", num_layers=5, lang="en", rescale_with_baseline=True, baseline_path=str(BASELINE))
     scorer._tokenizer = AutoTokenizer.from_pretrained(".", add_prefix_space=True, model_max_length=512)
-    stories = [*pd.read_csv(corpus.SAMPLE).story[:38], " 休 = 人 + 木 ", "A very long tale. " * 200]
+    stories = [*pd.read_csv(splits.SAMPLE).story[:38], " 休 = 人 + 木 ", "A very long tale. " * 200]
     theirs = torch.stack(scorer.score(stories[1::2], stories[::2], batch_size=4), 1)
     assert np.allclose(bertscore.score("distilroberta-base", stories[::2], stories[1::2]), theirs, atol=1e-4)
 

@@ -7,9 +7,11 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
-from kmem import figures, intervals, render, runs
-from kmem.errors import KmemError
+from kmem.evaluation import intervals
+from kmem.output import figures, render
 from kmem.params import Params
+from kmem.run import notebooks
+from kmem.support.errors import KmemError
 
 HOSTILE = [
     "=1+1",
@@ -64,8 +66,8 @@ def test_figures_do_not_read_text_as_mathematics():
 
 
 def begin(folder, notebook, fingerprint):
-    runs.claim(folder, fingerprint)
-    return runs.Run(Params(corpus="sample"), folder, notebook, fingerprint)
+    notebooks.claim(folder, fingerprint)
+    return notebooks.Run(Params(corpus="sample"), folder, notebook, fingerprint)
 
 
 def test_a_report_never_mixes_two_runs(tmp_path):

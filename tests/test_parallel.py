@@ -9,13 +9,18 @@ import whole
 import yaml
 from servers import mock_server
 
-# Run as a script in each process, this is kmem.experiment with a smaller job and a note of who writes.
+# Run as a script in each process, this is kmem.run.experiment with a smaller job and a note of who writes.
 PROGRAM = """
 import json, os, pathlib, sys
-from kmem import corpus, em, experiment, lm1, prompts, store
+from kmem.corpus import splits
+from kmem import em
+from kmem.run import experiment
+from kmem import lm1
+from kmem import prompts
+from kmem.support import store
 
 def job(p):
-    data = corpus.load(p)
+    data = splits.load(p)
     first = em.initialise(p, data)
     asks = [lm1.Ask(text, n) for n, text in enumerate(prompts.for_stories(p, data.test))]
     scores = em.e_step(p, lm1.base(p), data.train, first.rules).tolist()

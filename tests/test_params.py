@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kmem import cli, preflight, runs, setup
-from kmem.errors import KmemError
 from kmem.params import Params, read_profile, resolve
+from kmem.run import cli, notebooks, preflight, settings
+from kmem.support.errors import KmemError
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,7 +47,7 @@ def test_a_profile_survives_the_trip_to_a_notebook(path):
 
 def test_each_set_of_parameters_has_its_own_folder():
     def name(**values):
-        return setup.folder(resolve({"corpus": "koohii"} | values)).name
+        return settings.folder(resolve({"corpus": "koohii"} | values)).name
 
     assert [name(), name(K=5), name(corpus="sample"), name(processes=2)] == [
         "quick",
@@ -63,10 +63,10 @@ def test_the_docs_list_every_parameter():
 
 
 def test_a_misspelt_notebook_parameter_is_caught_each_time(monkeypatch):
-    monkeypatch.setattr(runs, "_started", False)
+    monkeypatch.setattr(notebooks, "_started", False)
     for _ in range(2):
         with pytest.raises(KmemError, match="Did you mean 'seed'"):
-            runs.start("01_data", {"profile": "smoke", "sead": 1, "_hidden": 1, "kmem": json})
+            notebooks.start("01_data", {"profile": "smoke", "sead": 1, "_hidden": 1, "kmem": json})
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

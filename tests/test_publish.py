@@ -9,7 +9,10 @@ import pytest
 from bs4 import BeautifulSoup
 from whole import ROOT
 
-from kmem import corpus, keywords, params, setup
+from kmem import params
+from kmem.corpus import splits
+from kmem.run import settings
+from kmem.support import keywords
 from publish import full, pages, smaller
 
 
@@ -21,13 +24,13 @@ def test_a_page_shows_what_is_in_results(name):
 
 def test_results_are_of_the_reference_profile_as_it_stands():
     run, profile = json.loads((ROOT / "results/run.json").read_bytes()), params.resolve({"profile": "reference"})
-    expected = profile.model_dump(mode="json", exclude=setup.ASIDE | {"precision"})
+    expected = profile.model_dump(mode="json", exclude=settings.ASIDE | {"precision"})
     assert {name: run["parameters"][name] for name in expected} == expected and run["stories"]["train"] >= 2500
 
 
 @pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")
 def test_nothing_published_quotes_a_learner():
-    known = keywords.runs(corpus.read(params.resolve({"corpus": "koohii"})).story, full.QUOTE_WORDS)
+    known = keywords.runs(splits.read(params.resolve({"corpus": "koohii"})).story, full.QUOTE_WORDS)
     files = [path for path in ROOT.glob("results/**/*.*") if path.suffix != ".png"] + [ROOT / n for n in pages.PAGES]
     assert len(files) > 10
     for path in files:

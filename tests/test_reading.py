@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from kmem import read_stories, sheets
-from kmem.errors import KmemError
+from kmem import read_stories
+from kmem.corpus import sheets
+from kmem.support.errors import KmemError
 
 HEADER = "learner,kanji,meaning,keywords,story,date\n"
 CLEAN = (

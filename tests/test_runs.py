@@ -11,7 +11,7 @@ import whole
 from servers import llama_server, mock_server
 from whole import KMEM, ROOT, call
 
-from kmem import store
+from kmem.support import store
 from publish import pages
 
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kmem
-from kmem import scoring, tree
-from kmem.errors import KmemError
+from kmem.engine import scoring, tree
+from kmem.support.errors import KmemError
 
 # Few distinct tokens make many shared prefixes, repeats, and pairs that are prefixes of others.
 token = st.integers(0, 3) | st.integers(0, tiny.VOCABULARY - 1)

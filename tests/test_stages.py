@@ -5,9 +5,13 @@ import shutil
 import pandas as pd
 import standins
 
-from kmem import catalogue, clustering, corpus, em, metrics, obedience, prompts, store, systems
+from kmem import em, prompts
+from kmem.backends import catalogue
+from kmem.corpus import splits
+from kmem.evaluation import clustering, compliance, metrics, writers
 from kmem.params import Params
-from kmem.setup import ASIDE
+from kmem.run.settings import ASIDE
+from kmem.support import store
 
 
 def compute(p):
@@ -20,14 +24,14 @@ def compute(p):
         done.update([name] * (len(store.computed) > before))
         return found[name]
 
-    data = step("data", lambda: corpus.load(p))
-    sft = step("sft", lambda: systems.sft(p, data))
+    data = step("data", lambda: splits.load(p))
+    sft = step("sft", lambda: writers.sft(p, data))
     step("em", lambda: em.best(em.run(p, data)))
     step("plus", lambda: em.run(p, data, em.plus(p)))
-    step("greedy", lambda: systems.greedy(p, sft, data.held_out))
-    step("select", lambda: systems.selected(p, sft, data.held_out[:2], [[], [rule]], data.library))
-    step("score", lambda: metrics.measure(p, data, {"template": systems.template(data.held_out)}))
-    step("check", lambda: obedience.follows(p, [("A story.", "A rule.")]))
+    step("greedy", lambda: writers.greedy(p, sft, data.held_out))
+    step("select", lambda: writers.selected(p, sft, data.held_out[:2], [[], [rule]], data.library))
+    step("score", lambda: metrics.measure(p, data, {"template": writers.template(data.held_out)}))
+    step("check", lambda: compliance.follows(p, [("A story.", "A rule.")]))
     step("cluster", lambda: clustering.cluster(p, pd.DataFrame(range(12))))
     return done
 
@@ -38,7 +42,7 @@ RULES = {"em", "plus"}
 
 
 def changes(tmp_path, hub):
-    edited = pd.read_csv(corpus.SAMPLE)
+    edited = pd.read_csv(splits.SAMPLE)
     edited.assign(story=edited.story + " Yes.").to_csv(tmp_path / "edited.csv", index=False)
     (tmp_path / "templates").mkdir()
     (tmp_path / "templates/short.jinja").write_text("Please: " + prompts.template("short"))

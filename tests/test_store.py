@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmem import store
-from kmem.errors import KmemError
+from kmem.support import store
+from kmem.support.errors import KmemError
 
 VALUES = {
     "json": {"rules": ["休", "b"]},

@@ -3,9 +3,10 @@ import pytest
 import standins
 from transformers import AutoTokenizer
 
-from kmem import hub, prompts
+from kmem import prompts
+from kmem.backends import hub
+from kmem.engine.tokens import Tokens
 from kmem.params import Params
-from kmem.tokens import Tokens
 
 
 @pytest.fixture(params=["Llama's template", "SmolLM2"])

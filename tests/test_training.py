@@ -3,7 +3,8 @@ import pytest
 import tiny
 import torch
 
-from kmem import kernels, progress, training
+from kmem.engine import kernels, training
+from kmem.support import progress
 
 rng = np.random.default_rng(0)
 PAIRS = [([1, 9, 9, n % 3, *rng.integers(3, 90, n % 4)], rng.integers(3, 90, 2 + n % 7).tolist()) for n in range(20)]

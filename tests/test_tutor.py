@@ -6,13 +6,16 @@ import pandas as pd
 import pytest
 from servers import mock_server, says
 
-from kmem import cards, cli, corpus, fitted, keywords, store
-from kmem.coach import Coach
-from kmem.errors import KmemError
-from kmem.naming import Unnamed
+from kmem.corpus import splits
+from kmem.corpus.reading import read_stories
 from kmem.params import PACKAGE
-from kmem.reading import read_stories
-from kmem.tutor import Tutor
+from kmem.run import cli
+from kmem.support import keywords, store
+from kmem.support.errors import KmemError
+from kmem.tutor import cards, fitted
+from kmem.tutor.coach import Coach
+from kmem.tutor.naming import Unnamed
+from kmem.tutor.suggestions import Tutor
 
 EXPORT = PACKAGE / "data/example_stories.csv"
 
@@ -21,7 +24,7 @@ EXPORT = PACKAGE / "data/example_stories.csv"
 def model(small, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("KMEM_PROJECT", raising=False)
-    fitted.save(small, corpus.load(small), Path("runs/smoke/model"))
+    fitted.save(small, splits.load(small), Path("runs/smoke/model"))
     shutil.rmtree(store.root)  # a fitted model stands alone
     return fitted.load(fitted.find())
 

@@ -1,0 +1,1 @@
+"""Where models come from: the catalogue, chat endpoints, the Hub and small encoders."""

@@ -1,0 +1,1 @@
+"""What the paper lacks: EM+, selection, controls, planted styles and the personal writer."""

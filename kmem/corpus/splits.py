@@ -1,0 +1,174 @@
+"""From a corpus to the stories of a run: the filters, the split by learner and the thinning (Section 4.1)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from kmem.backends import encoders, hub, questions
+from kmem.corpus import koohii
+from kmem.corpus.reading import read_stories
+from kmem.params import PACKAGE, Params
+from kmem.support import store
+from kmem.support.errors import KmemError
+
+SAMPLE = PACKAGE / "data/sample.csv"
+SPLITS = ("train", "validation", "test")
+PAPER_ROUND = ["train"] * 8 + ["validation", "test"]
+BLOCK_ROUND = ["train"] * 3 + ["validation", "train", "test", "train", "test", "train", "train"]
+HISTORY = 10  # the most stories that a new learner is known by
+
+
+@dataclass(frozen=True)
+class Data:
+    """Tables with the columns learner, kanji, meaning, keywords, story, date and split."""
+
+    train: pd.DataFrame
+    validation: pd.DataFrame
+    test: pd.DataFrame
+    held_out: pd.DataFrame  # the one of those two that is scored
+    library: pd.DataFrame  # train, and every other training learner's stories on the held-out kanji
+    history: pd.DataFrame  # the scored learners' earliest stories, on any kanji
+    funnel: pd.DataFrame  # what each step left
+
+
+@store.stage(version=1)
+def in_english(stories: list[str]) -> np.ndarray:
+    """Only Latin-script languages are weighed: many English stories quote Japanese."""
+    from lingua import Language, LanguageDetectorBuilder
+
+    names = "English French German Spanish Portuguese Italian Dutch Swedish Finnish Polish Indonesian"
+    languages = [Language.from_str(name) for name in names.split()]
+    detector = LanguageDetectorBuilder.from_languages(*languages).build()
+    return np.array([found == Language.ENGLISH for found in detector.detect_languages_in_parallel_of(stories)])
+
+
+def toxic(p: Params, stories: list[str]) -> np.ndarray:
+    if p.moderation == "none":
+        return np.zeros(len(stories), bool)
+    if p.moderation_url:
+        return questions.moderate(p, stories)
+    return encoders.toxicity(hub.locate(p.moderation), stories) > p.toxicity
+
+
+def by_activity(stories: pd.DataFrame, column: str = "learner") -> pd.Series:
+    """Counts, largest first, with ties in order of name."""
+    return stories[column].value_counts().sort_index().sort_values(ascending=False, kind="stable")
+
+
+def split(stories: pd.DataFrame, turns: list[str]) -> pd.DataFrame:
+    """Deal learners to the splits in turn, most active first."""
+    learners = by_activity(stories).index
+    if len(learners) < len(turns):
+        raise KmemError(
+            f"Too few learners to split: {len(learners)} pass the filters, and {len(turns)} are needed. "
+            "A learner needs `min_stories` stories."
+        )
+    return stories.assign(split=stories.learner.map(dict(zip(learners, np.resize(turns, len(learners)).tolist()))))
+
+
+def subsample(stories: pd.DataFrame, share: float) -> pd.DataFrame:
+    """Keep a share of each split's learners, at fixed intervals down its sorted list."""
+    kept: list[str] = []
+    for _, part in stories.groupby("split"):
+        learners = by_activity(part).index
+        kept += list(learners[(np.arange(max(1, round(share * len(learners)))) / share).astype(int)])
+    return stories[stories.learner.isin(kept)]
+
+
+def _on_first_kanji(stories: pd.DataFrame, counts: pd.Series, wanted: int) -> pd.DataFrame:
+    return stories[stories.kanji.isin(counts.index[counts.cumsum() - counts < wanted])]
+
+
+def dense_block(stories: pd.DataFrame, learners: int, size: int) -> pd.DataFrame:
+    """The most active training learners on their most shared kanji, split again. Others stay unseen."""
+    train = stories[stories.split == "train"]
+    active = train[train.learner.isin(by_activity(train).index[:learners])]
+    return split(_on_first_kanji(active, by_activity(active, "kanji"), size), BLOCK_ROUND)
+
+
+def thin(stories: pd.DataFrame, size: int) -> pd.DataFrame:
+    """Keep whole kanji, in a fixed random order, until training has `size` stories."""
+    train = stories[stories.split == "train"]
+    counts = train.kanji.value_counts().sort_index().sample(frac=1, random_state=0)
+    return stories[(stories.split != "train") | stories.index.isin(_on_first_kanji(train, counts, size).index)]
+
+
+def in_order(stories: pd.DataFrame) -> pd.DataFrame:
+    """By date, then by place in the corpus, which for Koohii is the frame."""
+    return stories.sort_index().sort_values("date", kind="stable")
+
+
+def previous(stories: pd.DataFrame) -> list[dict | None]:
+    """For each story, the one that its learner wrote before it."""
+    ordered = in_order(stories)
+    before = ordered.index.to_series().groupby(ordered.learner).shift()[stories.index]
+    records = stories[["kanji", "meaning", "keywords", "story"]].to_dict("index")
+    return [records.get(n) for n in before]
+
+
+def read(p: Params) -> pd.DataFrame:
+    if p.corpus in ("", "koohii"):
+        table = koohii.koohii_stories(koohii.FILES)
+        return table.assign(keywords=table.keywords.map(list))
+    table = read_stories(SAMPLE if p.corpus == "sample" else p.corpus)
+    return table.assign(story=table.story.str.split().str.join(" "))
+
+
+def select(p: Params) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFrame]]:
+    """Every step that needs no large model: the stories in play, all that were split, and each step's."""
+    stories = read(p)
+    steps = {"All stories": stories}
+    if "entry" in stories:
+        stories = stories[stories.entry.isin(["list", "hint"] if p.hints else ["list"])].drop(columns="entry")
+        steps["Keyword-only kanji"] = stories
+        stories = steps["In English"] = stories[in_english(stories.story.tolist())]
+    stories = stories[stories.groupby("learner").story.transform("size") >= p.min_stories]
+    everyone = stories = steps[f"Learners with {p.min_stories} or more"] = split(stories, PAPER_ROUND)
+    if p.subsample < 1:
+        everyone = stories = steps["Subsample of learners"] = subsample(stories, p.subsample)
+    if p.block_learners and len(stories) > p.block_stories and stories.learner.nunique() > len(BLOCK_ROUND) + 1:
+        stories = steps["Dense block"] = dense_block(stories, p.block_learners, p.block_stories)
+        moved = everyone.learner.map(stories.groupby("learner").split.first())
+        everyone = everyone.assign(split=moved.fillna(everyone.split.where(everyone.split == "train", "unused")))
+    if p.train_stories:
+        stories = steps["Thinned by kanji"] = thin(stories, p.train_stories)
+    return stories, everyone, steps
+
+
+def _context(stories: pd.DataFrame, everyone: pd.DataFrame, split: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """What scoring a split also reads: training learners' stories on its kanji, and its learners' earliest."""
+    scored = stories[stories.split == split]
+    library = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
+    return library, in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(HISTORY + 2)
+
+
+def load(p: Params) -> Data:
+    stories, everyone, steps = select(p)
+
+    # The toxicity filter is costly, so it sees only what the run can use. Who stays is settled on what a
+    # validation run reads, so the model that is tested is the one that was tuned.
+    read = everyone[everyone.index.isin(pd.concat([stories, *_context(stories, everyone, "validation")]).index)]
+    clean = everyone.drop(read.index[toxic(p, read.story.tolist())])
+    clean = clean[clean.groupby("learner").story.transform("size") >= p.min_stories]
+    library, history = _context(stories, everyone, p.evaluate_on)
+    unread = clean.loc[library.index.union(history.index).intersection(clean.index).difference(read.index)]
+    clean = clean.drop(unread.index[toxic(p, unread.story.tolist())])
+    stories, library, history = (t[t.index.isin(clean.index)] for t in (stories, library, history))
+    steps["Not toxic" if p.moderation != "none" else "Not moderated"] = stories
+
+    parts = {name: stories[stories.split == name] for name in SPLITS}
+    if empty := [name for name, part in parts.items() if part.empty]:
+        raise KmemError(f"The toxicity filter left no {empty[0]} learner. The corpus is too small to split.")
+    funnel = pd.DataFrame(
+        [(step, len(t), t.learner.nunique(), t.kanji.nunique()) for step, t in steps.items()],
+        columns=["step", "stories", "learners", "kanji"],
+    )
+    funnel.insert(2, "removed", -funnel.stories.diff().fillna(0).astype(int))
+    return Data(
+        **parts,
+        held_out=parts[p.evaluate_on],
+        library=clean.loc[parts["train"].index.union(library.index)],
+        history=history.groupby("learner").head(HISTORY),
+        funnel=funnel,
+    )

@@ -1,0 +1,1 @@
+"""The paper's evaluation: its writers, metrics, judge, compliance and clusters, with intervals."""

@@ -1,0 +1,76 @@
+"""`run.json` and the report, both assembled from the records that the notebooks saved."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from kmem.params import PACKAGE, Params
+from kmem.run import settings
+
+LIBRARIES = ["kmem", "torch", "transformers", "peft", "accelerate", "bert-score", "rouge-score", "scikit-learn"]
+TABLE_STYLE = (PACKAGE / "templates/tables.css").read_text(encoding="utf-8")
+SECTIONS = {
+    "01_data": "The stories",
+    "02_init": "The first rules",
+    "03_em": "Learning by EM",
+    "04_eval": "Evaluation",
+    "05_clustering": "Clusters",
+    "06_case_studies": "Case studies",
+}
+
+
+def summary(p: Params, records: dict[str, dict]) -> dict[str, Any]:
+    """The contents of `run.json`."""
+    from kmem.engine import devices
+
+    def merged(key: str) -> dict[str, Any]:
+        return {name: value for record in records.values() for name, value in record[key].items()}
+
+    return {
+        "format": 1,
+        "corpus": Path(p.corpus).name,
+        "seconds": round(sum(merged("stages").values()), 1),
+        "not_run": {},
+        **merged("facts"),
+        "notebooks": list(records),
+        "parameters": p.model_dump(exclude=settings.ASIDE) | {"precision": devices.precision(p.precision)},
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "model_revisions": merged("models"),
+        "served_models": sorted({name for record in records.values() for name in record["served"]}),
+        "hardware": devices.describe() | {"processes": p.processes},
+    }
+
+
+def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """(what, this run, the paper)."""
+    p, sizes = run["parameters"], run.get("stories")
+    corpus = {
+        "koohii": "The public Kanji Koohii set: each kanji's ten most starred stories, 2005 to 2013. "
+        "Its writers are more practised and more alike than the site's average.",
+        "sample": "The bundled sample. Its stories are model-written, and say nothing of real learners.",
+    }
+    keyless = "A stand-in: a fixed catalogue of rules with a small classifier"
+    scale = ", ".join(f"{count:,} {split}" for split, count in sizes.items()) if sizes else "Not yet counted"
+    return [
+        ("Corpus", corpus.get(run["corpus"], f"The file {run['corpus']}"), "148,411 Koohii stories, not released"),
+        ("Stories", f"{scale}; scored on {p['evaluate_on']}", "8,991 train, 1,164 validation, 1,156 test"),
+        ("LM1", f"{p['lm1']}, LoRA rank {p['lora_rank']}, {p['precision']}", "Llama-3.2-3B-Instruct, rank 128"),
+        ("LM2", keyless if p["lm2"] == "catalogue" else p["lm2"], "GPT-4o"),
+        ("Judge", p["judge"], "Prometheus"),
+        ("Toxicity filter", p["moderation"], "OpenAI's moderation"),
+        ("BERTScore", f"{p['bertscore']}, rescaled", "Not stated"),
+    ]
+
+
+def page(run: dict[str, Any], records: dict[str, dict]) -> str:
+    jinja = Environment(autoescape=True, undefined=StrictUndefined)
+    return jinja.from_string((PACKAGE / "templates/report.html").read_text(encoding="utf-8")).render(
+        run=run,
+        style=TABLE_STYLE,
+        differences=_differences(run),
+        sections=[(name, title, records[name]["items"]) for name, title in SECTIONS.items() if name in records],
+        unfinished=[name for name in SECTIONS if name not in records],
+    )

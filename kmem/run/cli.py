@@ -1,0 +1,85 @@
+"""The `kmem` command. Each subcommand imports what it needs, so that mistakes are reported at once."""
+
+import argparse
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+from kmem.params import Params, bundled
+from kmem.support.errors import KmemError
+
+
+def _run(args: argparse.Namespace) -> None:
+    from kmem.run import runner
+
+    runner.run(args.profiles, dict(args.p))
+
+
+def _init(args: argparse.Namespace) -> None:
+    targets = {bundled(name): args.folder / name for name in ("notebooks", "params")}
+    if taken := [target for target in targets.values() if target.exists()]:
+        raise KmemError(f"{taken[0]} already exists, and is left as it is.")
+    for source, target in targets.items():
+        shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*"))
+    print(f"Copied the notebooks and profiles to {args.folder}. `kmem run` in that folder uses them.")
+
+
+def parameter_table() -> str:
+    rows = [f"| `{name}` | `{f.default!r}` | {f.description} |" for name, f in Params.model_fields.items()]
+    return "\n".join(["| Parameter | Default | Meaning |", "|---|---|---|", *rows])
+
+
+def _for_learners(command: str, args: argparse.Namespace) -> None:
+    from kmem.run import commands
+
+    getattr(commands, command)(args)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("kmem", description="Learn the rules behind kanji mnemonics, and use them.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="make every table and figure")
+    run.add_argument("profiles", nargs="*", help="profile names or YAML files; later ones win (default: quick)")
+    run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
+    run.set_defaults(act=_run)
+
+    init = commands.add_parser("init", help="copy the notebooks and profiles out for editing")
+    init.add_argument("folder", type=Path)
+    init.set_defaults(act=_init)
+
+    commands.add_parser("params", help="list the parameters").set_defaults(act=lambda _: print(parameter_table()))
+
+    suggest = commands.add_parser("suggest", help="write three stories for a kanji, in your style")
+    suggest.add_argument("kanji")
+    suggest.add_argument("--stories", type=Path, help="your Koohii export")
+    suggest.add_argument("--meaning", default="", help="in place of the one already known")
+    suggest.add_argument("--keywords", default="", help="the components' names, separated by ;")
+    suggest.add_argument("--seed", type=int, default=0, help="another number gives other stories")
+    suggest.set_defaults(act=partial(_for_learners, "suggest"))
+
+    deck = commands.add_parser("deck", help="make your style picture and an Anki deck")
+    deck.add_argument("stories", type=Path, nargs="?", help="your Koohii export")
+    deck.add_argument("--add", nargs="+", default=[], metavar="KANJI", help="also write stories for these")
+    deck.add_argument("--kept", default="", help="the coach's kept stories (default: kept.json)")
+    deck.add_argument("-o", "--output", type=Path, default=Path("kmem.apkg"))
+    deck.set_defaults(act=partial(_for_learners, "deck"))
+
+    for command in (suggest, deck):
+        command.add_argument("--run", type=Path, help="the run whose model writes (default: the largest in runs/)")
+        command.add_argument("--like", nargs="+", type=int, default=[], metavar="N", help="rule numbers to follow")
+        command.add_argument("--name", action="append", default=[], metavar="PART=NAME", help="name a component")
+        command.add_argument("--writer", nargs=2, metavar=("MODEL", "URL"), help="let a chat endpoint write")
+    return parser
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    try:
+        args.act(args)
+    except (KmemError, OSError) as error:
+        sys.exit(f"kmem: {error}")
+    except KeyboardInterrupt:
+        print("\nkmem: stopped. Finished stages are kept, and a rerun resumes.", file=sys.stderr)
+        sys.exit(130)

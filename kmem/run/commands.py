@@ -1,0 +1,79 @@
+"""`kmem suggest` and `kmem deck`."""
+
+import logging
+import sys
+from argparse import Namespace
+
+from kmem.backends.chat import Chat
+from kmem.corpus import glyphs
+from kmem.corpus.reading import read_stories
+from kmem.params import resolve
+from kmem.run import settings
+from kmem.support import store
+from kmem.support.errors import KmemError
+from kmem.tutor import cards, fitted, style, suggestions
+from kmem.tutor.naming import Unnamed
+from kmem.tutor.suggestions import Tutor
+
+HOW = {"meaning": "--meaning WORD", "keywords": "--keywords 'A; B'"}
+
+
+def _tutor(args: Namespace) -> Tutor:
+    logging.basicConfig(format="%(message)s")
+    folder = fitted.find(args.run)
+    own = read_stories(args.stories) if args.stories else suggestions.NO_STORIES
+    names = {part.strip(): name.strip() for part, _, name in (pair.partition("=") for pair in args.name)}
+    if not all(names.values()):
+        raise KmemError("--name takes a component and its name, as in --name 氵=water.")
+    model = fitted.load(folder)
+    settings.use(model.p)
+    print(f"Model: {folder.parent}{', fitted on the model-written sample' * (model.p.corpus == 'sample')}")
+    writer = Chat.from_params(resolve(dict(zip(("lm2", "lm2_url"), args.writer)))) if args.writer else None
+    return Tutor(model, own, style.numbered(model, args.like), names, writer)
+
+
+def suggest(args: Namespace) -> None:
+    teacher, given = _tutor(args), {"meaning": args.meaning, "keywords": args.keywords}
+    while True:
+        try:
+            about = teacher.describe(args.kanji, given["meaning"], given["keywords"].split(";"))
+            break
+        except Unnamed as error:
+            if not sys.stdin.isatty():
+                raise KmemError(
+                    f"{error} Add {' '.join(HOW.get(x, f'--name {x}=NAME') for x in error.parts)}"
+                ) from None
+            print(error)
+            for part in error.parts:
+                (given if part in given else teacher.names)[part] = input(f"  {part}: ").strip()
+    print(f"\n{about.kanji[0]}  {about.meaning[0]}: {' + '.join(about.keywords[0])}")
+    if about.kanji[0] not in teacher.model.book.index and not given["keywords"]:
+        print(glyphs.CREDIT)
+    for n, row in enumerate(teacher.suggest(about, seed=args.seed).itertuples()):
+        rules = " ".join(f"({teacher.model.rules.index(rule) + 1}) {rule}" for rule in row.rules)
+        print(f"\n{n + 1}. {row.story}\n   Asked for: {rules}")
+    print("\nThese stories are model-written.")
+
+
+def deck(args: Namespace) -> None:
+    from kmem.output import figures
+    from kmem.tutor.deck import write_deck
+
+    if args.output.suffix != ".apkg":
+        raise KmemError("The deck's name must end in .apkg.")
+    teacher = _tutor(args)
+    try:
+        notes = cards.for_deck(teacher, cards.kept(cards.kept_file(args.kept)), args.add)
+    except Unnamed as error:
+        raise KmemError(f"{error} Give each, and a kanji's own meaning too, as --name PART=NAME.") from None
+    write_deck(notes, args.output)
+    picture = args.output.with_suffix(".style.png")
+    store.write(picture, figures.png(figures.leanings(teacher.style.table)))
+    print(teacher.style.summary)
+    for k, row in enumerate(teacher.style.table.itertuples()):
+        chances = f"You {row.you:.0%} ({row.low:.0%} to {row.high:.0%}), others {row.population:.0%}"
+        print(f"{k + 1:3}. {row.rule}  {chances}")
+        if row.your_example:
+            print(f"     {row.your_example}")
+    kinds = ", ".join(f"{count:,} {source}" for source, count in notes.source.value_counts().items())
+    print(f"Style picture: {picture}\nDeck: {args.output} ({kinds})")

@@ -1,0 +1,1 @@
+"""For a learner: their style, suggestions, the coach and the deck."""
