@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kmem.backends.endpoint import CUT_OFF, MALFORMED, BadReply, Endpoint, connect, post
@@ -15,10 +16,9 @@ from kmem.support.errors import KmemError
 if TYPE_CHECKING:
     from openai import OpenAI
 
+REPLIES = "reply"  # their folder in the store
 TRIES = 3  # askings of a prompt whose replies are bad
 
-served: set[str] = set()  # the models that servers named in the replies that this process has used
-spent: Counter[str] = Counter()  # this process's "calls" and "tokens"
 _spending = threading.Lock()
 
 
@@ -31,14 +31,11 @@ class Call:
     body: dict[str, Any]
     tokens: int = field(compare=False)
     read: Callable[[Any], Any] = field(compare=False)  # the useful part of a response, or raises BadReply
-    send: Callable[["Call"], dict[str, Any]] | None = field(default=None, compare=False)
 
 
-@store.stage(1)
-def reply(call: Call) -> dict[str, Any]:
-    """One good reply: its `content`, and the `model` that the server named."""
-    assert call.send, "A stored reply was removed while it was in use"
-    return call.send(call)
+def _index(endpoint: Endpoint, call: Call) -> Path:
+    """Where a good reply is stored. It was paid for, so its key depends on the request alone and on no code."""
+    return endpoint.machine.store.root / REPLIES / f"{store.digest(1, {'call': call})}.json"
 
 
 def understand(call: Call, response: dict[str, Any]) -> Any:
@@ -50,7 +47,7 @@ def understand(call: Call, response: dict[str, Any]) -> Any:
 
 def _afford(endpoint: Endpoint, **more: int) -> None:
     for unit, cap in (("calls", endpoint.max_calls), ("tokens", endpoint.max_tokens)):
-        if (total := spent[unit] + more[unit]) > cap:
+        if (total := endpoint.machine.spent[unit] + more[unit]) > cap:
             raise KmemError(
                 f"{endpoint} would bring this run to about {total:,} {unit}, and max_{unit} is {cap:,}. "
                 "Raise it to go on. Finished replies are kept."
@@ -65,11 +62,11 @@ def _send(endpoint: Endpoint, client: "OpenAI", stopped: threading.Event, call: 
             break
         with _spending:
             _afford(endpoint, calls=1, tokens=call.tokens)
-            spent.update(calls=1, tokens=call.tokens)
+            endpoint.machine.spent.update(calls=1, tokens=call.tokens)
         response = post(endpoint, client, call.path, call.body)
         if isinstance(usage := response.get("usage"), dict) and isinstance(usage.get("total_tokens"), int):
             with _spending:
-                spent["tokens"] += usage["total_tokens"] - call.tokens
+                endpoint.machine.spent["tokens"] += usage["total_tokens"] - call.tokens
         try:
             return {"content": understand(call, response), "model": str(response.get("model") or endpoint.model)}
         except BadReply as error:
@@ -95,7 +92,8 @@ def _fetch(endpoint: Endpoint, calls: dict[str, Call], task: str, spare: int, un
             return
         try:
             try:
-                reply.file(replace(calls[name], send=partial(_send, endpoint, client, stopped)))
+                send = partial(_send, endpoint, client, stopped, calls[name])
+                endpoint.machine.store.fill(_index(endpoint, calls[name]), send)
             except BadReply as error:
                 bad[name] = error
                 lost = [b for b in list(bad.values()) if not (unfinished and b.text)]
@@ -128,14 +126,21 @@ def _fetch(endpoint: Endpoint, calls: dict[str, Call], task: str, spare: int, un
     return bad
 
 
+def _stored(endpoint: Endpoint, call: Call) -> Path:
+    def gone() -> None:
+        raise KmemError("A stored reply was removed while it was in use. Run again.")
+
+    return endpoint.machine.store.fill(_index(endpoint, call), gone)
+
+
 def gather(endpoint: Endpoint, calls: list[Call], task: str, spare: int = 0, unfinished: bool = False) -> list[Any]:
     """Each call's reply, from the store or else the server, or its BadReply."""
     names = [store.digest(call) for call in calls]
     distinct = dict(zip(names, calls))
-    missing = {name: call for name, call in distinct.items() if not reply.done(call)}
+    missing = {name: call for name, call in distinct.items() if not store.intact(_index(endpoint, call))}
     bad = _fetch(endpoint, missing, task, spare, unfinished) if missing else {}
-    good: dict[str, Any] = {name: reply(call) for name, call in distinct.items() if name not in bad}
-    served.update(found["model"] for found in good.values())
+    good: dict[str, Any] = {name: store.read(_stored(endpoint, call)) for name, call in distinct.items() if name not in bad}
+    endpoint.machine.served.update(found["model"] for found in good.values())
     if bad:
         failed = [bad[name] for name in names if name in bad]
         print(f"{task}: {len(failed):,} of {len(names):,} prompts got no good reply ({_tally(failed)}).")

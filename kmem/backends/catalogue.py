@@ -5,16 +5,18 @@ It can only choose among its rules. It never writes a new one.
 
 import re
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import yaml
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from kmem.backends import encoders, hub
-from kmem.params import PACKAGE
+from kmem.backends.encoders import Encoder
+from kmem.backends.machine import Machine
+from kmem.support.files import PACKAGE
 from kmem.support import progress, store
 from kmem.traits import top
 
@@ -43,8 +45,7 @@ def _marks(text: str) -> list[str]:
 _trained: dict[str, Any] = {}
 
 
-@store.stage(version=1)
-def catalogue_logits(encoder: hub.Model, examples: list[list[str]], texts: list[str]) -> np.ndarray:
+def catalogue_logits(encoder: Encoder, examples: list[list[str]], texts: list[str]) -> np.ndarray:
     """(texts, rules) log-odds, from one logistic regression a rule on marks and sentence vectors."""
     from sklearn import clone
     from sklearn.feature_extraction.text import CountVectorizer
@@ -66,21 +67,29 @@ def catalogue_logits(encoder: hub.Model, examples: list[list[str]], texts: list[
     return np.stack([model.decision_function(x) for model in models], 1) + LENIENCE
 
 
-def logits(texts: list[str], rules: list[str]) -> np.ndarray:
-    encoder, columns = hub.locate(ENCODER), [list(entries()).index(rule) for rule in rules]
-    rows = store.in_parts(lambda part: catalogue_logits(encoder, _examples(), part), texts, 2048, "Labelling")
-    return np.reshape(rows, (len(texts), len(entries())))[:, columns]
-
-
-@cache
-def _fingerprint() -> str:
-    return store.digest(entries(), hub.REVISIONS[ENCODER], catalogue_logits.version)
+def hypothesis(rule: str) -> str:
+    """What an entailment model is asked of a story, to tell if it follows the rule."""
+    if rule in entries():
+        return entries()[rule]["hypothesis"]
+    return f"The text follows this advice: {rule}"
 
 
 @dataclass(frozen=True)
 class Catalogue:
+    machine: Machine = field(compare=False, repr=False)
+    checker: str  # the entailment model, which labels a rule that is not in the catalogue
+    contents: str = field(default_factory=lambda: store.digest(entries()))
     name: str = "catalogue"
-    contents: str = field(default_factory=_fingerprint)
+
+    def logits(self, texts: list[str], rules: list[str]) -> np.ndarray:
+        """(texts, rules) log-odds that a text follows a rule."""
+        encoder = Encoder(self.machine.locate(ENCODER), self.machine.device)
+        classify = partial(self.machine.store.get, catalogue_logits, encoder, _examples())
+        found = pd.DataFrame(store.in_parts(classify, texts, 2048, "Labelling"), columns=list(entries()))
+        for rule in set(rules) - entries().keys():
+            pairs = [(text, hypothesis(rule)) for text in texts]
+            found[rule] = logit(encoders.entailment(self.machine, self.checker, pairs))
+        return found[rules].to_numpy()
 
     def propose(self, stories: pd.DataFrame, K: int) -> list[str]:
         rules: list[str] = []
@@ -89,13 +98,13 @@ class Catalogue:
         return rules
 
     def label(self, stories: pd.DataFrame, rules: list[str], most: int) -> np.ndarray:
-        scores = logits(stories.story.tolist(), rules)
+        scores = self.logits(stories.story.tolist(), rules)
         return (scores > 0) & top(scores, most)
 
     def rewrite(self, exemplars: pd.DataFrame, others: list[str]) -> str:
         """The rule that fits the exemplars best, discounted by its greatest correlation with another rule."""
         rules = list(entries())
-        fit = expit(logits(exemplars.story.tolist(), rules)).mean(0)
-        alike = np.corrcoef(logits([story for stories in _examples() for story in stories], rules).T)
-        overlap = alike[:, [rules.index(rule) for rule in others]].max(1, initial=0)
+        fit = expit(self.logits(exemplars.story.tolist(), rules)).mean(0)
+        alike = np.corrcoef(self.logits([story for stories in _examples() for story in stories], rules).T)
+        overlap = alike[:, [rules.index(rule) for rule in others if rule in rules]].max(1, initial=0)
         return rules[np.where(np.isin(rules, others), -1, fit * (1 - overlap)).argmax()]

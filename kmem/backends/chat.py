@@ -12,7 +12,8 @@ import pandas as pd
 from kmem.backends.endpoint import REFUSED, BadReply, Endpoint
 from kmem.backends.questions import Question, ask, fields
 from kmem.params import Params
-from kmem.prompts import render, template
+from kmem.prompts import Template
+from kmem.backends.machine import Machine
 from kmem.support.errors import KmemError
 
 TEMPLATES = ("propose", "label", "rewrite", "comply")
@@ -26,17 +27,21 @@ def quote(text: str) -> str:
     return _MARKUP.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text, ensure_ascii=False))
 
 
-def _fill(text: str, **values: Any) -> str:
-    return render(text, quote=quote, **values)
+def _fill(template: Template, **values: Any) -> str:
+    return template.render(quote=quote, **values)
+
+
+def templates(folder: str, subject: str) -> dict[str, Template]:
+    return {name: Template.load(name, folder, subject) for name in TEMPLATES}
 
 
 def _records(stories: pd.DataFrame) -> list[dict[Any, Any]]:
     return stories[["kanji", "meaning", "keywords", "story"]].to_dict("records")
 
 
-def shown(stories: pd.DataFrame, rules: list[str], templates: str = "", most: int = 3) -> dict[str, str]:
+def shown(stories: pd.DataFrame, rules: list[str], text: dict[str, Template], most: int) -> dict[str, str]:
     """LM2's prompts, rendered on the first story. It needs no endpoint."""
-    one, text = _records(stories.head(1)), {name: template(name, templates) for name in TEMPLATES}
+    one = _records(stories.head(1))
     return {
         "propose": _fill(text["propose"], stories=one, count=len(rules), rules=[]),
         "label": _fill(text["label"], **one[0], rules=rules, most=most),
@@ -75,15 +80,14 @@ def _few(questions: list[Question]) -> int:
 
 @dataclass(frozen=True)
 class Chat:
-    """See `kmem.lm2.LM2`. Each reply is a stage already, so the methods need no caching of their own."""
+    """See `kmem.lm2.LM2`. Each reply is stored already, so the methods need no caching of their own."""
 
     endpoint: Endpoint
-    prompts: dict[str, str] = field(repr=False)
+    prompts: dict[str, Template] = field(repr=False)
 
     @classmethod
-    def from_params(cls, p: Params) -> "Chat":
-        prompts = {name: template(name, p.templates) for name in TEMPLATES}
-        return cls(Endpoint.from_params(p, "lm2"), prompts)
+    def from_params(cls, p: Params, machine: Machine) -> "Chat":
+        return cls(Endpoint.from_params(p, machine, "lm2"), templates(p.templates, p.subject))
 
     @property
     def name(self) -> str:

@@ -1,14 +1,16 @@
 """The small encoder models: toxicity, entailment, and vectors of tokens and sentences."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from kmem.backends import hub
+from kmem.backends.machine import Machine
+from kmem.engine.loading import Pretrained
+from kmem.support.store import in_parts
 from kmem.engine import devices, kernels
 from kmem.support import progress, store
 from kmem.support.errors import KmemError
@@ -17,19 +19,12 @@ PART = 1024  # texts in one stage
 TOKENS = 1536  # in one batch
 
 
-def _transformers() -> Any:
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()  # each encoder is loaded without some head, on purpose
-    return transformers
-
-
 @dataclass(frozen=True)
 class Encoder:
     """A model, the transformers class to load it with, and how much of it to run."""
 
-    model: hub.Model
+    model: Pretrained
+    device: str = field(compare=False)
     kind: str = "AutoModel"
     layers: int | None = None
     precision: str = "float32"
@@ -37,10 +32,13 @@ class Encoder:
 
 @lru_cache(maxsize=2)
 def _load(encoder: Encoder) -> tuple[Any, Any]:
-    folder, cut = encoder.model.folder, {"num_hidden_layers": encoder.layers} if encoder.layers else {}
-    network = getattr(_transformers(), encoder.kind).from_pretrained(folder, dtype=encoder.precision, **cut)
-    tokenizer = _transformers().AutoTokenizer.from_pretrained(folder, **({"add_prefix_space": True} if cut else {}))
-    return network.to(devices.device()), tokenizer
+    import transformers
+
+    transformers.logging.set_verbosity_error()  # each encoder is loaded without some head, on purpose
+    depth = {"num_hidden_layers": encoder.layers} if encoder.layers else {}
+    spacing = {"add_prefix_space": True} if encoder.layers else {}  # as BERTScore was defined
+    network = encoder.model.open(encoder.kind, dtype=encoder.precision, **depth)
+    return network.to(encoder.device), encoder.model.open("AutoTokenizer", **spacing)
 
 
 def unload() -> None:
@@ -52,7 +50,8 @@ def _each(encoder: Encoder, texts: Sequence[Any], take: Callable[[Any, Any], Any
     network, tokenizer = _load(encoder)
     options = {"truncation": True, "max_length": 512, "split_special_tokens": True}
     lengths = np.array([len(ids) for ids in tokenizer(list(texts), **options)["input_ids"]])
-    order, results = np.argsort(-lengths, kind="stable").tolist(), dict[int, Any]()
+    order = np.argsort(-lengths, kind="stable").tolist()
+    results: dict[int, Any] = {}
     with kernels.inference(network):
         while len(results) < len(order):
             batch = order[len(results) : len(results) + max(1, TOKENS // lengths[order[len(results)]])]
@@ -68,28 +67,31 @@ def token_vectors(encoder: Encoder, texts: Sequence[str]) -> list[torch.Tensor]:
     return _each(encoder, texts, lambda out, mask: [h[m] for h, m in zip(out.last_hidden_state, mask)])
 
 
-def sentence_vectors(model: hub.Model, texts: Sequence[str]) -> np.ndarray:
-    means = torch.stack([vectors.mean(0) for vectors in token_vectors(Encoder(model), texts)])
+def sentence_vectors(encoder: Encoder, texts: Sequence[str]) -> np.ndarray:
+    means = torch.stack([vectors.mean(0) for vectors in token_vectors(encoder, texts)])
     return torch.nn.functional.normalize(means).cpu().numpy()
 
 
-@store.stage(version=1)
-def class_scores(model: hub.Model, texts: list[Any], label: str) -> np.ndarray:
+def class_scores(classifier: Encoder, texts: list[Any], label: str) -> np.ndarray:
     """The probability of the class `label`; if that is empty, of the likeliest of independent classes."""
-    classifier = Encoder(model, "AutoModelForSequenceClassification")
     logits = torch.stack(_each(classifier, texts, lambda out, _: out.logits.cpu()))
     if not label:
         return logits.sigmoid().amax(1).numpy()
     classes = {name.lower(): n for n, name in _load(classifier)[0].config.id2label.items()}
     if label not in classes:
-        raise KmemError(f"{model.name} has no class called {label}.")
+        raise KmemError(f"{classifier.model.name} has no class called {label}.")
     return logits.softmax(1)[:, classes[label]].numpy()
 
 
-def toxicity(model: hub.Model, texts: Sequence[str]) -> np.ndarray:
-    return np.array(store.in_parts(lambda part: class_scores(model, part, ""), texts, PART, "Toxicity filter"))
+def _classify(machine: Machine, name: str, texts: Sequence[Any], label: str, task: str) -> np.ndarray:
+    classifier = Encoder(machine.locate(name), machine.device, "AutoModelForSequenceClassification")
+    return np.array(in_parts(lambda part: machine.store.get(class_scores, classifier, part, label), texts, PART, task))
 
 
-def entailment(model: hub.Model, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
+def toxicity(machine: Machine, name: str, texts: Sequence[str]) -> np.ndarray:
+    return _classify(machine, name, texts, "", "Toxicity filter")
+
+
+def entailment(machine: Machine, name: str, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
     """The probability that each pair's first text entails its second."""
-    return np.array(store.in_parts(lambda x: class_scores(model, x, "entailment"), pairs, PART, "Checking rules"))
+    return _classify(machine, name, pairs, "entailment", "Checking rules")

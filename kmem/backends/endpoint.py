@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import from_json
 
+from kmem.backends.machine import Machine
 from kmem.params import Params
 from kmem.support.errors import KmemError
 
@@ -40,9 +41,10 @@ class Endpoint:
     concurrency: int = field(compare=False)
     max_calls: int = field(compare=False)
     max_tokens: int = field(compare=False)
+    machine: Machine = field(compare=False, repr=False)
 
     @classmethod
-    def from_params(cls, p: Params, role: Literal["lm2", "judge", "moderation"]) -> "Endpoint":
+    def from_params(cls, p: Params, machine: Machine, role: Literal["lm2", "judge", "moderation"]) -> "Endpoint":
         url = getattr(p, f"{role}_url") or (os.environ.get("OPENAI_BASE_URL", "") if role == "lm2" else "")
         if not re.fullmatch(r"https?://[^\s@?]+", url):
             raise KmemError(f"{role}_url must be an http(s) address, with no password or key in it.")
@@ -56,7 +58,7 @@ class Endpoint:
             "moderation": {},
         }
         given = {name: value for name, value in settings[role].items() if value is not None}
-        return cls(role, getattr(p, role), url.rstrip("/"), given, p.concurrency, p.max_calls, p.max_tokens)
+        return cls(role, getattr(p, role), url.rstrip("/"), given, p.concurrency, p.max_calls, p.max_tokens, machine)
 
     def __str__(self) -> str:
         return f"{self.role} ({self.model} at {self.url})"

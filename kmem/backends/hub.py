@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from kmem.engine.loading import Pretrained
 from kmem.support import store
 from kmem.support.errors import KmemError
 
@@ -19,33 +20,15 @@ REVISIONS = {
 }
 FILES = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]  # no code and no pickles
 
-located: dict[str, str] = {}  # the revision of each model that this process has asked for
 
-
-@dataclass(frozen=True)
-class Model:
-    """A model on disk. Stages are keyed on its name and revision, not on where it lies."""
-
-    name: str
-    revision: str
-    folder: str = field(compare=False)
-
-
-def locate(name: str, also: tuple[str, ...] = ()) -> Model:
+def locate(name: str, also: tuple[str, ...] = ()) -> Pretrained:
     """The model in a folder, or on the Hugging Face Hub as `name` or `name@revision`. `also`: more files."""
-    if (path := Path(name).expanduser()).is_dir():
+    path = Path(name).expanduser()
+    if path.is_dir():
         files = sorted((f.name, f.stat().st_size, f.stat().st_mtime) for f in path.iterdir() if f.is_file())
-        model = Model(name, store.digest(files), str(path.absolute()))
-    else:
-        path = Path(_snapshot(name, (*FILES, *also)))
-        model = Model(name.partition("@")[0], path.name, str(path))
-    located[model.name] = model.revision
-    return model
-
-
-def folder(model: Model) -> str:
-    """Where a model lies on this machine, which may not be the one that located it."""
-    return model.folder if Path(model.folder).is_dir() else locate(f"{model.name}@{model.revision}").folder
+        return Pretrained(name, store.digest(files), str(path.absolute()))
+    path = Path(_snapshot(name, (*FILES, *also)))
+    return Pretrained(name.partition("@")[0], path.name, str(path))
 
 
 def config(name: str) -> Path:

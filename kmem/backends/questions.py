@@ -80,9 +80,9 @@ def ask(
     return gather(endpoint, [_chat(endpoint, question) for question in questions], task, spare, unfinished)
 
 
-def moderate(p: Params, texts: list[str]) -> np.ndarray:
+def moderate(endpoint: Endpoint, texts: list[str]) -> np.ndarray:
     """Whether the moderation endpoint flags each text."""
-    endpoint, distinct = Endpoint.from_params(p, "moderation"), sorted(set(texts))
+    distinct = sorted(set(texts))
     batches = [distinct[i : i + MODERATION_BATCH] for i in range(0, len(distinct), MODERATION_BATCH)]
     replies = gather(endpoint, [_moderation(endpoint, batch) for batch in batches], "Moderating")
     flagged = dict(zip(distinct, (flag for flags in replies for flag in flags), strict=True))

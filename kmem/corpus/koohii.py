@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from kmem.support import store
+from kmem.support import files
 from kmem.support.errors import KmemError
 
 SOURCE = "https://raw.githubusercontent.com/aficiomaquinas/rtk/22c495da41a14448ca0aeefd909b8ba4dce729d7/_code/"
@@ -34,13 +34,13 @@ def kanji_url(kanji: str) -> str:
     return f"https://kanji.koohii.com/study/kanji/{quote(kanji, safe='')}"
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, cache: Path) -> Path:
     """One of FILES: from KMEM_DATA_DIR if that is set, else downloaded once. Either way it is checked."""
     if folder := os.environ.get("KMEM_DATA_DIR"):
         path = Path(folder, name).expanduser()
         if not path.is_file():
             raise KmemError(f"KMEM_DATA_DIR is set, but there is no {path}.")
-        if store.checksum(path) != FILES[name]:
+        if files.checksum(path) != FILES[name]:
             raise KmemError(f"{path} has the wrong checksum, so it is not the pinned file.")
         return path
     import pooch
@@ -48,7 +48,7 @@ def fetch(name: str) -> Path:
 
     try:
         download = pooch.HTTPDownloader(timeout=20)
-        return Path(pooch.retrieve(SOURCE + name, FILES[name], name, store.root / "koohii", downloader=download))
+        return Path(pooch.retrieve(SOURCE + name, FILES[name], name, cache / "koohii", downloader=download))
     except requests.RequestException as error:
         raise Unreachable(f"{SOURCE + name} could not be downloaded ({type(error).__name__}).") from None
     except ValueError:
@@ -72,13 +72,12 @@ def keywords(entry: str) -> tuple[list[str], str]:
     return [first, *words[1:]], "hint" if any(hint) else "list"
 
 
-@store.stage(version=1)
-def koohii_stories(checksums: dict[str, str]) -> pd.DataFrame:
+def stories(stories_file: Path, book_file: Path) -> pd.DataFrame:
     """Every story on the book's kanji, in frame order. Of each entry only the keyword list is kept."""
     import rdata
 
-    pages = rdata.read_rds(fetch("koohii.rds"))
-    cards = pd.read_csv(fetch("database.csv"), usecols=["flds"]).flds.str.split("\x1f")
+    pages = rdata.read_rds(stories_file)
+    cards = pd.read_csv(book_file, usecols=["flds"]).flds.str.split("\x1f")
     rows = []
     for card in sorted(cards, key=lambda card: int(card[2])):
         page = pages[int(card[1]) - 1] if card[1].isdigit() else None

@@ -1,6 +1,7 @@
 """From a corpus to the stories of a run: the filters, the split by learner and the thinning (Section 4.1)."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,11 @@ import pandas as pd
 from kmem.backends import encoders, hub, questions
 from kmem.corpus import koohii
 from kmem.corpus.reading import read_stories
-from kmem.params import PACKAGE, Params
+from kmem.params import Params
+from kmem.support.files import PACKAGE
+from kmem.backends.machine import Machine
+from kmem.backends.endpoint import Endpoint
+from kmem.support.store import Store
 from kmem.support import store
 from kmem.support.errors import KmemError
 
@@ -17,6 +22,8 @@ SPLITS = ("train", "validation", "test")
 PAPER_ROUND = ["train"] * 8 + ["validation", "test"]
 BLOCK_ROUND = ["train"] * 3 + ["validation", "train", "test", "train", "test", "train", "train"]
 HISTORY = 10  # the most stories that a new learner is known by
+
+Source = str | Path | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -27,12 +34,12 @@ class Data:
     validation: pd.DataFrame
     test: pd.DataFrame
     held_out: pd.DataFrame  # the one of those two that is scored
-    library: pd.DataFrame  # train, and every other training learner's stories on the held-out kanji
+    all_training: pd.DataFrame  # train, and every other training learner's stories on the held-out kanji
     history: pd.DataFrame  # the scored learners' earliest stories, on any kanji
     funnel: pd.DataFrame  # what each step left
+    book: pd.DataFrame  # the meaning and keywords of every kanji in the corpus
 
 
-@store.stage(version=1)
 def in_english(stories: list[str]) -> np.ndarray:
     """Only Latin-script languages are weighed: many English stories quote Japanese."""
     from lingua import Language, LanguageDetectorBuilder
@@ -43,12 +50,12 @@ def in_english(stories: list[str]) -> np.ndarray:
     return np.array([found == Language.ENGLISH for found in detector.detect_languages_in_parallel_of(stories)])
 
 
-def toxic(p: Params, stories: list[str]) -> np.ndarray:
+def toxic(p: Params, machine: Machine, stories: list[str]) -> np.ndarray:
     if p.moderation == "none":
         return np.zeros(len(stories), bool)
     if p.moderation_url:
-        return questions.moderate(p, stories)
-    return encoders.toxicity(hub.locate(p.moderation), stories) > p.toxicity
+        return questions.moderate(Endpoint.from_params(p, machine, "moderation"), stories)
+    return encoders.toxicity(machine, p.moderation, stories) > p.toxicity
 
 
 def by_activity(stories: pd.DataFrame, column: str = "learner") -> pd.Series:
@@ -107,22 +114,23 @@ def previous(stories: pd.DataFrame) -> list[dict | None]:
     return [records.get(n) for n in before]
 
 
-def read(p: Params) -> pd.DataFrame:
-    if p.corpus in ("", "koohii"):
-        table = koohii.koohii_stories(koohii.FILES)
+def read(source: Source, store: Store) -> pd.DataFrame:
+    """Every story of `koohii`, of the `sample`, or of a file or table."""
+    name = source if isinstance(source, str) else ""
+    if name == "koohii":
+        table = store.get(koohii.stories, *(koohii.fetch(file, store.root) for file in koohii.FILES))
         return table.assign(keywords=table.keywords.map(list))
-    table = read_stories(SAMPLE if p.corpus == "sample" else p.corpus)
+    table = read_stories(SAMPLE if name == "sample" else source)
     return table.assign(story=table.story.str.split().str.join(" "))
 
 
-def select(p: Params) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFrame]]:
+def select(stories: pd.DataFrame, p: Params, store: Store) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFrame]]:
     """Every step that needs no large model: the stories in play, all that were split, and each step's."""
-    stories = read(p)
     steps = {"All stories": stories}
     if "entry" in stories:
         stories = stories[stories.entry.isin(["list", "hint"] if p.hints else ["list"])].drop(columns="entry")
         steps["Keyword-only kanji"] = stories
-        stories = steps["In English"] = stories[in_english(stories.story.tolist())]
+        stories = steps["In English"] = stories[store.get(in_english, stories.story.tolist())]
     stories = stories[stories.groupby("learner").story.transform("size") >= p.min_stories]
     everyone = stories = steps[f"Learners with {p.min_stories} or more"] = split(stories, PAPER_ROUND)
     if p.subsample < 1:
@@ -139,22 +147,24 @@ def select(p: Params) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFram
 def _context(stories: pd.DataFrame, everyone: pd.DataFrame, split: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """What scoring a split also reads: training learners' stories on its kanji, and its learners' earliest."""
     scored = stories[stories.split == split]
-    library = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
-    return library, in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(HISTORY + 2)
+    on_held_out_kanji = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
+    return on_held_out_kanji, in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(HISTORY + 2)
 
 
-def load(p: Params) -> Data:
-    stories, everyone, steps = select(p)
+def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
+    """The stories of `source`, which by default is the corpus that the parameters name."""
+    corpus = read(p.corpus if source is None else source, machine.store)
+    stories, everyone, steps = select(corpus, p, machine.store)
 
     # The toxicity filter is costly, so it sees only what the run can use. Who stays is settled on what a
     # validation run reads, so the model that is tested is the one that was tuned.
-    read = everyone[everyone.index.isin(pd.concat([stories, *_context(stories, everyone, "validation")]).index)]
-    clean = everyone.drop(read.index[toxic(p, read.story.tolist())])
+    used = everyone[everyone.index.isin(pd.concat([stories, *_context(stories, everyone, "validation")]).index)]
+    clean = everyone.drop(used.index[toxic(p, machine, used.story.tolist())])
     clean = clean[clean.groupby("learner").story.transform("size") >= p.min_stories]
-    library, history = _context(stories, everyone, p.evaluate_on)
-    unread = clean.loc[library.index.union(history.index).intersection(clean.index).difference(read.index)]
-    clean = clean.drop(unread.index[toxic(p, unread.story.tolist())])
-    stories, library, history = (t[t.index.isin(clean.index)] for t in (stories, library, history))
+    on_held_out_kanji, history = _context(stories, everyone, p.evaluate_on)
+    unread = clean.loc[on_held_out_kanji.index.union(history.index).intersection(clean.index).difference(used.index)]
+    clean = clean.drop(unread.index[toxic(p, machine, unread.story.tolist())])
+    stories, on_held_out_kanji, history = (t[t.index.isin(clean.index)] for t in (stories, on_held_out_kanji, history))
     steps["Not toxic" if p.moderation != "none" else "Not moderated"] = stories
 
     parts = {name: stories[stories.split == name] for name in SPLITS}
@@ -168,7 +178,8 @@ def load(p: Params) -> Data:
     return Data(
         **parts,
         held_out=parts[p.evaluate_on],
-        library=clean.loc[parts["train"].index.union(library.index)],
+        all_training=clean.loc[parts["train"].index.union(on_held_out_kanji.index)],
         history=history.groupby("learner").head(HISTORY),
         funnel=funnel,
+        book=corpus.drop_duplicates("kanji")[["kanji", "meaning", "keywords"]],
     )

@@ -89,7 +89,8 @@ class _Rows:
         self.room = max(2, min(wanted, MOST_ROWS[kind], CACHE_BYTES[kind] // row_bytes))
         shape = (config.num_hidden_layers, 2, self.room, heads, length, size)
         self.cache = torch.zeros(shape, dtype=model.dtype, device=model.device)
-        self.model, self.live = model, list[Request]()
+        self.model = model
+        self.live: list[Request] = []
 
     def admit(self, requests: Sequence[Request]) -> None:
         prompts = [np.asarray(r.prompt, np.int64) for r in requests]
@@ -172,7 +173,8 @@ def generate(model: Any, requests: Sequence[Request], stop: list[int], limit: in
         rows = _Rows(model, sum(map(len, waiting)), length)
         with tree.own_attention(model):
             while waiting or rows.live:
-                free, new = rows.room - len(rows.live), list[Request]()
+                free = rows.room - len(rows.live)
+                new: list[Request] = []
                 while waiting and free >= max(rows.room / 4, len(new) + len(waiting[0])):
                     new += waiting.popleft()
                 if new:

@@ -1,4 +1,4 @@
-"""Choosing the device and the precision, and handing memory back."""
+"""What the processor is fast at, and handing memory back."""
 
 import ctypes
 import gc
@@ -13,39 +13,10 @@ from kmem.support.errors import KmemError
 
 HOARD_BYTES = 4 << 30  # past this, freed pages are handed back between jobs
 
-wanted = "auto"  # kmem.start sets it from the `device` parameter
-
-
-def device() -> torch.device:
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if wanted != "auto" and not found[wanted]:
-        raise KmemError(f"device is {wanted}, but PyTorch finds no such device here.")
-    return torch.device(next(name for name, there in found.items() if there and wanted in ("auto", name)))
-
 
 def cpu_precision() -> str:
     """Without instructions for it, bfloat16 is far slower than float32."""
     return "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "float32"
-
-
-def precision(setting: str) -> str:
-    if setting != "auto":
-        return setting
-    if device().type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    return cpu_precision() if device().type == "cpu" else "float32"
-
-
-def memory() -> int:
-    """The device's bytes of memory."""
-    on_gpu = device().type == "cuda"
-    return torch.cuda.get_device_properties().total_memory if on_gpu else psutil.virtual_memory().total
-
-
-def describe() -> dict[str, Any]:
-    on_gpu = device().type == "cuda"
-    name = torch.cuda.get_device_name() if on_gpu else platform.machine()
-    return {"device": device().type, "name": name, "cores": os.cpu_count(), "memory_gb": round(memory() / 1e9)}
 
 
 def release() -> None:

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kmem.engine import kernels, tree
+from kmem.engine import kernels, loading, parallel, tree
+from kmem.engine.tokens import Pair
 from kmem.support import progress
 from kmem.support.errors import KmemError
-
-Pair = tuple[Sequence[int], Sequence[int]]
 
 TOKENS = {"cpu": 2048, "mps": 2048, "cuda": 16384}  # in one forward pass
 LOGITS = {"cpu": 6 << 20, "mps": 32 << 20, "cuda": 256 << 20}  # in memory at once
@@ -109,3 +108,12 @@ def loglikelihood(model: Any, pairs: Sequence[Pair]) -> np.ndarray:
             log_p = torch.cat([values for _, values in batches]).cpu().double().numpy()
             np.add.at(scores, np.repeat(owners, [len(pairs[n][1]) for n in owners]), log_p)
     return scores
+
+
+@parallel.everywhere
+def scores(weights: loading.Weights, texts: list[tuple[str, str]]) -> np.ndarray:
+    """For each prompt and reply, the reply's summed log-probability and its count of tokens."""
+    loaded = loading.load(weights)
+    pairs = loaded.tokens.pairs(parallel.share(texts))
+    counts = [len(reply) for _, reply in pairs]
+    return np.array(parallel.gather(list(zip(loglikelihood(loaded.model, pairs), counts))))

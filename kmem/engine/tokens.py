@@ -1,11 +1,10 @@
 """Text to token ids through a chat template, with control tokens in users' text left as plain text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from kmem.engine.scoring import Pair
-from kmem.support import keywords
+Pair = tuple[Sequence[int], Sequence[int]]  # a prompt's tokens, and its continuation's
 
 _SLOT = "\ue000"
 _DATE = "26 Jul 2024"  # Llama's template would otherwise write today's date into every prompt
@@ -45,31 +44,11 @@ class Tokens:
     def prompts(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.head + ids + self.tail for ids in self.plain([self.middle.replace(_SLOT, t) for t in texts])]
 
-    def pairs(self, prompts: Sequence[str], stories: Sequence[str]) -> list[Pair]:
-        return list(zip(self.prompts(prompts), ([*ids, self.end] for ids in self.plain(stories))))
+    def pairs(self, texts: Sequence[tuple[str, str]]) -> list[Pair]:
+        """Each prompt, with its reply and the token that ends a reply."""
+        prompts = self.prompts([prompt for prompt, _ in texts])
+        replies = self.plain([reply for _, reply in texts])
+        return [(prompt, [*reply, self.end]) for prompt, reply in zip(prompts, replies)]
 
     def text(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=True).strip()
-
-    def echoes(self, prompt: str, plain: str) -> list[int]:
-        """The tokens that begin the longer words which `prompt` has and `plain` lacks."""
-        added = {word for word in keywords.words(prompt) if len(word) > 3} - set(keywords.words(plain))
-        forms = {form for word in added for form in (word, word.removesuffix("s"), word + "s")}
-        spellings = [space + case for form in forms for case in (form, form.title()) for space in ("", " ")]
-        return sorted({ids[0] for ids in self.plain(spellings)})
-
-    def nudge(self, words: Sequence[str], strength: float) -> Callable[[list[int]], dict[int, float]]:
-        """A logit bias towards the words that a story has yet to name, and against ending without them."""
-        spellings = [self.plain([f" {w}", w[:1].upper() + w[1:]]) for w in map(keywords.bare, words)]
-
-        def bias(tokens: list[int]) -> dict[int, float]:
-            missing, amounts = keywords.missing(self.text(tokens), words), {}
-            for word, (inside, opening) in zip(words, spellings):
-                if word in missing:
-                    amounts[self.end] = -3 * strength
-                    amounts.setdefault(inside[0] if tokens else opening[0], strength * min(1, len(tokens) / 10))
-                    for ids in (inside, opening):  # once a word is begun, finish it
-                        amounts |= {ids[n]: strength for n in range(1, len(ids)) if tokens[-n:] == ids[:n]}
-            return amounts
-
-        return bias

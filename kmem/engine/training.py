@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,23 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from kmem.engine import kernels, parallel
-from kmem.engine.scoring import Pair, token_scores
-from kmem.support import progress, store
+from kmem.engine import kernels, loading, parallel
+from kmem.engine.scoring import token_scores
+from kmem.engine.tokens import Pair
+from kmem.support import files, progress
 from kmem.support.errors import KmemError
 
 TOKENS = {"cpu": 1536, "mps": 1536, "cuda": 4096}  # in one backward pass; a larger batch takes several
 CHECKPOINT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Recipe:
+    lora: loading.Lora
+    learning_rate: float
+    batch_size: int
+    epochs: int
+    seed: int
 
 
 def _saved(checkpoint: Path | None) -> dict[str, torch.Tensor]:
@@ -30,7 +41,7 @@ def _save(checkpoint: Path, optimizer: torch.optim.Optimizer, step: int) -> None
     tensors = {"step": torch.tensor(step)}
     for n, p in enumerate(optimizer.param_groups[0]["params"]):
         tensors |= {f"{n}.{name}": x.detach() for name, x in {"weight": p, **optimizer.state[p]}.items()}
-    store.write(checkpoint, save(tensors))
+    files.write(checkpoint, save(tensors))
 
 
 def _restore(tensors: dict[str, torch.Tensor], optimizer: torch.optim.Optimizer) -> int:
@@ -62,7 +73,7 @@ def train(
         for step in range(first, len(batches)):
             batch = [pairs[n] for n in batches[step]]
             tokens = sum(len(continuation) for _, continuation in batch)
-            torch.manual_seed(hash((seed, step, parallel.rank)))  # so that a resumed pass drops out alike
+            torch.manual_seed(hash((seed, step, parallel.rank())))  # so that a resumed pass drops out alike
             if mine := parallel.share(batch):
                 for _, log_p in token_scores(model, mine, TOKENS[model.device.type]):
                     (-log_p.sum() / tokens).backward()
@@ -72,9 +83,25 @@ def train(
             optimizer.step()
             optimizer.zero_grad()
             progress.advance(len(batch))
-            if checkpoint and parallel.rank == 0 and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            if checkpoint and parallel.rank() == 0 and time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 _save(checkpoint, optimizer, step + 1)
                 saved_at = time.monotonic()
     model.eval()
     if not all(p.isfinite().all() for p in parameters):
         raise KmemError("Training diverged. Lower learning_rate.")
+
+
+@parallel.everywhere
+def adapter(weights: loading.Weights, texts: list[tuple[str, str]], recipe: Recipe, checkpoint: Path) -> dict:
+    """The adapter's arrays after a pass over prompts and their replies. Weights with no adapter get a new one."""
+    from peft import get_peft_model_state_dict
+
+    loaded = loading.load(weights)
+    loaded.weights = None
+    if not weights.adapter:
+        torch.manual_seed(recipe.seed)
+        loaded.wrap(recipe.lora)
+    pairs = loaded.tokens.pairs(texts)
+    train(loaded.model, pairs, recipe.learning_rate, recipe.batch_size, recipe.epochs, recipe.seed, checkpoint)
+    tensors = get_peft_model_state_dict(loaded.model, save_embedding_layers=False)
+    return {name: tensor.float().cpu().numpy() for name, tensor in tensors.items()}

@@ -15,7 +15,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from transformers import AttentionInterface
 
 # Families with plain causal attention, whose logits are the output layer's and nothing more.
 FAMILIES = {"llama", "mistral", "qwen2", "qwen3", "smollm3", "gemma", "olmo2", "phi", "gpt2", "gpt_neox"}
@@ -30,9 +29,6 @@ Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
 def _attention(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, **more: Any) -> tuple[Tensor, None]:
     q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
     return more["attend"](module.layer_idx, q, k, v, more.get("scaling"))[None], None
-
-
-AttentionInterface.register("kmem", _attention)
 
 
 def serves(model: Any, longest: int) -> bool:
@@ -55,7 +51,11 @@ def serves(model: Any, longest: int) -> bool:
 @contextmanager
 def own_attention(model: Any) -> Iterator[None]:
     """Let `hidden_states` choose the model's attention."""
-    usual, model.config._attn_implementation = model.config._attn_implementation, "kmem"
+    from transformers import AttentionInterface
+
+    AttentionInterface.register("kmem", _attention)
+    usual = model.config._attn_implementation
+    model.config._attn_implementation = "kmem"
     try:
         yield
     finally:
