@@ -8,7 +8,17 @@ from typing import Any
 os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
 # Imported on first use, so that a bad parameter is refused before torch has loaded.
-_PUBLIC = {"loglikelihood": "engine.scoring", "read_stories": "corpus.reading", "start": "run.notebooks"}
+_PUBLIC = {
+    "KmemError": "support.errors",
+    "Model": "model",
+    "compare": "run.scores",
+    "fit": "run.models",
+    "load": "run.models",
+    "loglikelihood": "engine.scoring",
+    "read_stories": "corpus.reading",
+    "score": "run.scores",
+    "start": "run.notebooks",
+}
 __all__ = list(_PUBLIC)
 
 

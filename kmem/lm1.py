@@ -1,124 +1,97 @@
-"""LM1, the model that scores and writes stories. An `LM1` only names weights; its three verbs are stages.
+"""LM1, the model that scores and writes stories. An `LM1` only names weights; what it computes is stored."""
 
-transformers is imported when a stage has to be computed, so a finished run reopens without it.
-"""
-
-import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
-from kmem.backends import hub
-from kmem.engine import devices
+from kmem.backends.machine import Machine
+from kmem.engine import scoring, training, writing
+from kmem.engine.loading import Adapter, Lora, Weights
 from kmem.params import Params
-from kmem.support import progress, store
+from kmem.prompts import Asked, Template
+from kmem.support import progress
+from kmem.support.store import in_parts
 
 PART = 4096  # pairs scored in one stage, and twice the texts written: a kill loses minutes at most
 
 
 @dataclass(frozen=True)
-class Lora:
-    rank: int
-    alpha: float
-    dropout: float
-    targets: str
-
-
-@dataclass(frozen=True)
 class LM1:
-    model: hub.Model
-    precision: str
-    lora: Lora | None = None
-    adapter: str = ""  # a file in the store, named by its checksum
+    machine: Machine = field(compare=False, repr=False)
+    weights: Weights
+    template: Template
+    recipe: training.Recipe
+    restart: bool  # each pass begins from the base model
+    max_new_tokens: int
+
+    @classmethod
+    def from_params(cls, p: Params, machine: Machine) -> "LM1":
+        """LM1 before any fine-tuning."""
+        weights = Weights(machine.locate(p.lm1), machine.precision, machine.device)
+        lora = Lora(p.lora_rank, p.lora_alpha, p.lora_dropout, p.lora_targets)
+        recipe = training.Recipe(lora, p.learning_rate, p.batch_size, p.epochs, p.seed)
+        template = Template.load(p.prompt, p.templates, p.subject)
+        return cls(machine, weights, template, recipe, p.restart, p.max_new_tokens)
+
+    def with_adapter(self, adapter: Adapter | None) -> "LM1":
+        return replace(self, weights=replace(self.weights, adapter=adapter))
+
+    def score(self, stories: pd.DataFrame, asked: Asked | None, label: str) -> tuple[np.ndarray, np.ndarray]:
+        """Each story's summed log-probability given its prompt, and its tokens, the end token included."""
+
+        def score_part(part: list[tuple[str, str]]) -> np.ndarray:
+            return self.machine.store.get(scoring.scores, self.weights, part)
+
+        texts = list(zip(self.template.for_stories(stories, asked), stories.story))
+        sums, tokens = np.reshape(in_parts(score_part, texts, PART, label), (-1, 2)).T
+        return sums, tokens
+
+    def score_rules(
+        self, stories: pd.DataFrame, rules: list[str], where: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`score` under each rule alone: (stories, rules) sums, and each story's tokens.
+
+        The rule "" is no rule. Pairs outside the mask `where` are not scored, and get minus infinity.
+        """
+        sums = np.full((len(stories), len(rules)), -np.inf)
+        tokens = np.ones(len(stories))
+        i, k = np.nonzero(np.ones_like(sums) if where is None else where)
+        alone = [[rule] if rule else [] for rule in rules]
+        pairs = stories[["kanji", "meaning", "keywords", "story"]].astype(object).iloc[i]  # texts are not copied
+        sums[i, k], tokens[i] = self.score(pairs, [alone[n] for n in k], "Scoring under each rule")
+        return sums, tokens
+
+    def loss(self, stories: pd.DataFrame, asked: Asked | None = None) -> float:
+        """The mean negative log-probability of a story token."""
+        sums, tokens = self.score(stories, asked, "Validation loss")
+        return float(-sums.sum() / tokens.sum())
+
+    def tune(self, stories: pd.DataFrame, asked: Asked | None, number: int, label: str) -> "LM1":
+        """LM1 after one more pass over the stories. Each pass `number` shuffles them anew."""
+        start = self.with_adapter(None) if self.restart else self
+        texts = list(zip(self.template.for_stories(stories, asked), stories.story))
+        recipe = replace(self.recipe, seed=self.recipe.seed * 100 + number)
+        index = self.machine.store.index(training.adapter, start.weights, texts, recipe)
+        checkpoint = index.with_suffix(".checkpoint")
+        with progress.bar(label, len(texts) * recipe.epochs):
+            file = self.machine.store.fill(index, lambda: training.adapter(start.weights, texts, recipe, checkpoint))
+        checkpoint.unlink(missing_ok=True)
+        return self.with_adapter(Adapter(recipe.lora, file.stem, file))
+
+    def write(self, stories: pd.DataFrame, asked: Asked | None = None) -> list[tuple[str, bool]]:
+        """The greedy story for each row, and whether it came to its end."""
+        asks = [writing.Ask(prompt) for prompt in self.template.for_stories(stories, asked)]
+        return draw(self.machine, self.weights, asks, self.max_new_tokens, "Writing")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    lora: Lora
-    learning_rate: float
-    batch_size: int
-    epochs: int
-    seed: int
-
-
-@dataclass(frozen=True)
-class Ask:
-    """One text to write: greedily, or sampled from `seed`. `nudge` raises the logits of `words`.
-
-    `guidance` magnifies the difference that `prompt` makes over `plain`, except towards the added words themselves.
-    """
-
-    prompt: str
-    seed: int | None = None
-    temperature: float = 1.0
-    words: tuple[str, ...] = ()
-    nudge: float = 0.0
-    plain: str = ""
-    guidance: float = 0.0
-
-
-def base(p: Params, name: str = "") -> LM1:
-    """LM1 before any fine-tuning, or the model of another name."""
-    return LM1(hub.locate(name or p.lm1), devices.precision(p.precision))
-
-
-def unload() -> None:
-    if "kmem.engine.jobs" in sys.modules:
-        _run("unload")
-
-
-def _run(job: str, *args: Any) -> Any:
-    from kmem.engine import jobs, parallel
-
-    return parallel.everywhere(getattr(jobs, job), *args)
-
-
-@store.stage(version=1)
-def lm1_scores(lm: LM1, pairs: list[tuple[str, str]]) -> np.ndarray:
-    return _run("score", lm, pairs)
-
-
-@store.stage(version=1)
-def lm1_adapters(lm: LM1, pairs: list[tuple[str, str]], recipe: Recipe) -> dict[str, np.ndarray]:
-    return _run("tune", lm, pairs, recipe, lm1_adapters.index(lm, pairs, recipe).with_suffix(".checkpoint"))
-
-
-@store.stage(version=1)
-def lm1_texts(lm: LM1, asks: list[Ask], limit: int) -> list[tuple[str, bool]]:
-    return _run("write", lm, asks, limit)
-
-
-def score(lm: LM1, prompts: Sequence[str], stories: Sequence[str], label: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each story's summed log-probability given its prompt, and its tokens, the end token included."""
-    rows = store.in_parts(lambda part: lm1_scores(lm, part), list(zip(prompts, stories)), PART, label)
-    sums, tokens = np.array(rows).reshape(-1, 2).T
-    return sums, tokens
-
-
-def loss(lm: LM1, prompts: Sequence[str], stories: Sequence[str]) -> float:
-    """The mean negative log-probability of a story token."""
-    sums, tokens = score(lm, prompts, stories, "Validation loss")
-    return float(-sums.sum() / tokens.sum())
-
-
-def tune(p: Params, lm: LM1, prompts: Sequence[str], stories: Sequence[str], number: int, label: str) -> LM1:
-    """LM1 after one more pass over the stories. Each pass `number` shuffles them anew."""
-    lora = Lora(p.lora_rank, p.lora_alpha, p.lora_dropout, p.lora_targets)
-    recipe = Recipe(lora, p.learning_rate, p.batch_size, p.epochs, p.seed * 100 + number)
-    pairs, lm = list(zip(prompts, stories)), LM1(lm.model, lm.precision) if p.restart else lm
-    with progress.bar(label, len(pairs) * p.epochs):
-        file = lm1_adapters.file(lm, pairs, recipe)
-    lm1_adapters.index(lm, pairs, recipe).with_suffix(".checkpoint").unlink(missing_ok=True)
-    return replace(lm, lora=lora, adapter=file.relative_to(store.root).as_posix())
-
-
-def draw(lm: LM1, asks: Sequence[Ask], limit: int, label: str) -> list[tuple[str, bool]]:
+def draw(
+    machine: Machine, weights: Weights, asks: Sequence[writing.Ask], limit: int, label: str
+) -> list[tuple[str, bool]]:
     """Each text, and whether it ended within `limit` tokens."""
-    return store.in_parts(lambda part: lm1_texts(lm, part, limit), asks, PART // 2, label, lambda a: a.prompt)
 
+    def write_part(part: list[writing.Ask]) -> list[tuple[str, bool]]:
+        return machine.store.get(writing.texts, weights, part, limit)
 
-def write(lm: LM1, prompts: Sequence[str], max_new_tokens: int, label: str = "Writing") -> list[str]:
-    """The greedy reply to each prompt."""
-    return [text for text, _ in draw(lm, [Ask(prompt) for prompt in prompts], max_new_tokens, label)]
+    return in_parts(write_part, asks, PART // 2, label, key=lambda ask: ask.prompt)

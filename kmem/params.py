@@ -1,18 +1,24 @@
-"""Every parameter, declared and checked in one place. The defaults are the `quick` profile."""
+"""Every parameter, declared in one place. The defaults are the `quick` profile."""
 
-import difflib
 import os
-import re
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
-from kmem.support.errors import KmemError
+from kmem.support.files import PACKAGE
 
-PACKAGE = Path(__file__).parent
 MOST_RULES = 40
+NOTEBOOKS = {  # with their titles in the report. A learner's own stories stay out of it.
+    "01_data": "The stories",
+    "02_init": "The first rules",
+    "03_em": "Learning by EM",
+    "04_eval": "Evaluation",
+    "05_clustering": "Clusters",
+    "06_case_studies": "Case studies",
+    "07_your_stories": "",
+    "08_beyond": "Beyond the paper",
+}
 Roberta = Literal["roberta-large", "roberta-base", "distilroberta-base"]
 
 
@@ -37,6 +43,10 @@ class Hardware(BaseModel):
     max_calls: int = _param(20_000, "A run that expects more calls to endpoints does not start.", ge=0)
     max_tokens: int = _param(30_000_000, "The same cap, in tokens.", ge=0)
 
+    def cache(self) -> Path:
+        folder = self.cache_dir or os.environ.get("KMEM_CACHE_DIR") or project() / "runs/.cache"
+        return Path(folder).expanduser().absolute()
+
 
 class Params(Hardware):
     """The method's settings, with the hardware's."""
@@ -46,6 +56,7 @@ class Params(Hardware):
 
     # Data
     corpus: str = _param("", "`koohii`, `sample` or a file. Unset: Koohii, or the sample if unreachable.")
+    subject: str = _param("kanji", "What a story helps to remember, as the prompts name it.", min_length=1)
     hints: bool = _param(False, "Also admit kanji whose keyword list is followed by a hint.")
     min_stories: int = _param(5, "Learners with fewer stories are left out.", ge=1)
     moderation: str = _param("unitary/toxic-bert", "A toxicity classifier, an endpoint's model, or `none`.")
@@ -82,11 +93,14 @@ class Params(Hardware):
 
     # EM
     K: int = _param(10, "The number of rules.", ge=1, le=MOST_RULES)
+    rules: tuple[str, ...] = _param((), "Your own first rules: a file with one a line, or a list. K follows.")
+    freeze_rules: bool = _param(False, "Keep the first rules as they are, and learn only the rest.")
     rules_per_story: int = _param(3, "The E-step gives each story this many rules.", ge=1)
     init_learners: int = _param(20, "Learners whose stories LM2 draws the first rules from.", ge=1)
     init_stories: int = _param(1, "Stories from each of them.", ge=1)
     iterations: int = _param(2, "The most EM iterations; early stopping may end it sooner.", ge=1, le=50)
     exemplars: int = _param(8, "Stories that LM2 sees when it rewrites a rule.", ge=1)
+    fit_stories: int = _param(400, "Training stories that LM2 reads to measure how well the rules fit.", ge=1)
     restart: bool = _param(False, "Fine-tune from the base model in each pass, not from the last adapter.")
     l2: float = _param(0.1, "The weak penalty on h and g.", gt=0)
     threshold: float = _param(0.5, "A new learner's rule is on above this probability.", gt=0, lt=1)
@@ -129,28 +143,9 @@ class Params(Hardware):
     my_stories: str = _param("", "A Koohii export for the last notebook. Unset: the bundled example.")
     kept: str = _param("", "The file that holds the stories you keep. By default `kept.json` in the project.")
 
-    @model_validator(mode="after")
-    def _possible(self) -> "Params":
-        if not all(self.rules_per_story <= k <= MOST_RULES for k in (self.K, *self.ablate_K)):
-            raise ValueError(
-                f"K and ablate_K must lie between rules_per_story ({self.rules_per_story}) and {MOST_RULES}"
-            )
-        if 0 < self.block_learners < 10:
-            raise ValueError("block_learners must be 0, or at least 10 so that the block can be split")
-        if self.lm2 != "catalogue" and not (self.lm2_url or os.environ.get("OPENAI_BASE_URL")):
-            raise ValueError(
-                f"lm2 is {self.lm2!r}, which needs an address in lm2_url "
-                "(OpenAI's is https://api.openai.com/v1). The keyless LM2 is 'catalogue'"
-            )
-        for name in ("lm2_url", "judge_url", "moderation_url"):
-            if not re.fullmatch(r"(https?://[^\s@?]+)?", getattr(self, name)):
-                raise ValueError(f"{name} must be an http(s) address, with no password or key in it")
-        for name in FILES:
-            value = getattr(self, name)
-            if value not in FILES[name] and not Path(value).exists():
-                raise ValueError(f"{name}: there is no file or folder {value}")
-        return self
 
+# These change no table, so they neither rename a run's folder nor outdate what is in it.
+ASIDE = set(Hardware.model_fields) - {"precision"} | {"my_stories", "kept"}
 
 # Parameters that name a file, unless they hold one of these words.
 FILES = {
@@ -170,45 +165,10 @@ def project() -> Path:
 
 def bundled(folder: str) -> Path:
     """`notebooks` or `params`: the project's own copy, else the wheel's, else the checkout's."""
-    marker = "01_data.ipynb" if folder == "notebooks" else "quick.yaml"
-    return next(d / folder for d in (project(), PACKAGE, PACKAGE.parent) if (d / folder / marker).exists())
+    places = [place for place in (project(), PACKAGE, PACKAGE.parent) if (place / "params/quick.yaml").exists()]
+    return next(place / folder for place in places if (place / folder).is_dir())
 
 
-def read_profile(name: str) -> dict[str, Any]:
-    """The values in a YAML file, or in the file of that name in `params/`."""
-    path = Path(name) if name.endswith((".yaml", ".yml")) else bundled("params") / f"{name}.yaml"
-    if not path.is_file():
-        known = ", ".join(sorted(p.stem for p in bundled("params").glob("*.yaml")))
-        raise KmemError(f"There is no profile or YAML file {name!r}. The profiles are {known}.")
-    try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise KmemError(f"{path} is not valid YAML: {error}") from None
-    if not isinstance(values, dict):
-        raise KmemError(f"{path} must hold lines of the form `name: value`.")
-    return values
-
-
-def resolve(overrides: dict[str, Any]) -> Params:
-    """The profile's values with `overrides` on top, checked. None leaves a value as the profile has it."""
-    overrides = {name: value for name, value in overrides.items() if value is not None}
-    values = read_profile(str(overrides.get("profile", "quick"))) | overrides
-    for name in values:
-        if name not in Params.model_fields:
-            names = {known.lower(): known for known in Params.model_fields}
-            close = difflib.get_close_matches(str(name).lower(), names, n=1)
-            hint = f"Did you mean {names[close[0]]!r}?" if close else "`kmem params` lists them."
-            raise KmemError(f"Unknown parameter {name!r}. {hint}")
-    for name, words in FILES.items():
-        if values.get(name, words[0]) not in words:
-            values[name] = str(Path(str(values[name])).expanduser().absolute())
-    if isinstance(values.get("ablate_K"), str | int):  # as typed after -p: 5,15 or [5, 15]
-        values["ablate_K"] = re.findall(r"[^\s,\[\]]+", str(values["ablate_K"]))
-    try:
-        return Params(**values)
-    except ValidationError as error:
-        problems = (
-            f"{e['loc'][0]} = {e['input']!r}: {e['msg']}" if e["loc"] else str(e["ctx"]["error"])
-            for e in error.errors()
-        )
-        raise KmemError(f"Impossible parameter. {'; '.join(problems)}.") from None
+def stored(values: dict[str, Any]) -> Params:
+    """The parameters that a run or a model recorded, without any that this release no longer has."""
+    return Params(**{name: value for name, value in values.items() if name in Params.model_fields})

@@ -1,64 +1,70 @@
 """Prompts, as Jinja templates. What is filled in is never itself read as a template."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 import pandas as pd
-from jinja2 import StrictUndefined, Template, TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 
-from kmem.corpus import glyphs
-from kmem.params import PACKAGE, Params
 from kmem.support.errors import KmemError
+from kmem.support.files import PACKAGE
 
-_JINJA = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+Asked = Sequence[Sequence[str]]  # for each story, the rules in its prompt
 
-
-def template(name: str, folder: str = "") -> str:
-    """The text of a template: a file's, else the one of that name in `folder`, else the bundled one."""
-    places = [Path(name)] if Path(name).is_absolute() else [Path(folder, f"{name}.jinja")] if folder else []
-    path = next((p for p in places if p.is_file()), PACKAGE / "templates" / f"{name}.jinja")
-    return path.read_text(encoding="utf-8-sig")
+_JINJA = SandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+_compiled = cache(_JINJA.from_string)
 
 
-@cache
-def _compiled(text: str) -> Template:
-    return _JINJA.from_string(text)
+@dataclass(frozen=True)
+class Template:
+    text: str
+    subject: str = "kanji"  # what a story helps to remember
 
+    @classmethod
+    def load(cls, name: str, folder: str = "", subject: str = "kanji") -> "Template":
+        """A file's template, else the one of that name in `folder`, else the bundled one."""
+        if Path(name).is_absolute():
+            path = Path(name)
+        elif folder and Path(folder, f"{name}.jinja").is_file():
+            path = Path(folder, f"{name}.jinja")
+        else:
+            path = PACKAGE / "templates" / f"{name}.jinja"
+        return cls(path.read_text(encoding="utf-8-sig"), subject)
 
-def render(text: str, **fields: Any) -> str:
-    try:
-        return _compiled(text).render(fields).strip()
-    except TemplateError as error:
-        raise KmemError(f"Bad prompt template: {error}. Its fields are {', '.join(fields)}.") from None
+    def render(self, **fields: Any) -> str:
+        fields |= {"subject": self.subject, "Subject": self.subject[:1].upper() + self.subject[1:]}
+        if self.subject == "kanji":
+            fields |= {"subjects": "kanji", "of_language": " of Japanese"}
+        else:
+            fields |= {"subjects": f"each {self.subject}", "of_language": ""}
+        try:
+            return _compiled(self.text).render(fields).strip()
+        except jinja2.TemplateError as error:
+            raise KmemError(f"Bad prompt template: {error}. Its fields are {', '.join(fields)}.") from None
 
+    def for_stories(self, stories: pd.DataFrame, asked: Asked | None = None) -> list[str]:
+        """LM1's prompt for each row, with the rules asked of it. It never sees the row's story.
 
-def for_stories(
-    p: Params,
-    stories: pd.DataFrame,
-    asked: Sequence[Sequence[str]] | None = None,
-    examples: Sequence[dict | None] | None = None,
-    layout: bool = False,
-) -> list[str]:
-    """LM1's prompt for each row, with the rules asked of it. It never sees the row's story."""
-    text, nothing = template(p.prompt, p.templates), [None] * len(stories)
+        A table with an `example` or a `layout` column has those shown too.
+        """
 
-    def fill(kanji: str, meaning: str, keywords: tuple, rules: tuple, example: dict | None = None) -> str:
-        more = {"rules": rules, "example": example, "layout": glyphs.layout(kanji) if layout else ""}
-        return render(text, kanji=kanji, meaning=meaning, keywords=keywords, **more)
+        def fill(kanji: str, meaning: str, keywords: tuple, rules: tuple, layout: str, example: Any = None) -> str:
+            about = {"kanji": kanji, "meaning": meaning, "keywords": keywords, "layout": layout}
+            return self.render(**about, rules=rules, example=example)
 
-    shared = cache(fill)  # stories on one kanji then share one string
-    rows = zip(stories.kanji, stories.meaning, map(tuple, stories.keywords), asked or nothing, examples or nothing)
-    return [
-        fill(kanji, meaning, words, tuple(rules or ()), example)
-        if example
-        else shared(kanji, meaning, words, tuple(rules or ()))
-        for kanji, meaning, words, rules, example in rows
-    ]
+        fill_once = cache(fill)  # stories on one kanji then share one string
+        prompts = []
+        for row, rules in zip(stories.itertuples(), asked or [()] * len(stories), strict=True):
+            fields = (row.kanji, row.meaning, tuple(row.keywords), tuple(rules), getattr(row, "layout", ""))
+            example = getattr(row, "example", None)
+            prompts.append(fill(*fields, example) if isinstance(example, dict) else fill_once(*fields))
+        return prompts
 
 
 def chosen(rules: Sequence[str], z: np.ndarray) -> list[list[str]]:

@@ -71,3 +71,8 @@ def fit(stories: pd.DataFrame, z: np.ndarray, l2: float | None) -> Traits:
 def top(scores: np.ndarray, count: int) -> np.ndarray:
     """Mark each row's `count` highest scores. Ties go to the lower rule number."""
     return (-scores).argsort(1, kind="stable").argsort(1) < count
+
+
+def followed(scores: np.ndarray, most: int) -> np.ndarray:
+    """Labels from scores that are positive where a story follows a rule: its `most` clearest."""
+    return (scores > 0) & top(scores, most)

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -16,7 +16,6 @@ from kmem.support.errors import KmemError
 if TYPE_CHECKING:
     from openai import OpenAI
 
-REPLIES = "reply"  # their folder in the store
 TRIES = 3  # askings of a prompt whose replies are bad
 
 _spending = threading.Lock()
@@ -35,7 +34,7 @@ class Call:
 
 def _index(endpoint: Endpoint, call: Call) -> Path:
     """Where a good reply is stored. It was paid for, so its key depends on the request alone and on no code."""
-    return endpoint.machine.store.root / REPLIES / f"{store.digest(1, {'call': call})}.json"
+    return endpoint.machine.store.root / store.REPLIES / f"{store.digest(1, {'call': call})}.json"
 
 
 def understand(call: Call, response: dict[str, Any]) -> Any:
@@ -139,7 +138,9 @@ def gather(endpoint: Endpoint, calls: list[Call], task: str, spare: int = 0, unf
     distinct = dict(zip(names, calls))
     missing = {name: call for name, call in distinct.items() if not store.intact(_index(endpoint, call))}
     bad = _fetch(endpoint, missing, task, spare, unfinished) if missing else {}
-    good: dict[str, Any] = {name: store.read(_stored(endpoint, call)) for name, call in distinct.items() if name not in bad}
+    good: dict[str, Any] = {
+        name: store.read(_stored(endpoint, call)) for name, call in distinct.items() if name not in bad
+    }
     endpoint.machine.served.update(found["model"] for found in good.values())
     if bad:
         failed = [bad[name] for name in names if name in bad]

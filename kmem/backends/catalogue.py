@@ -13,12 +13,12 @@ import pandas as pd
 import yaml
 from scipy.special import expit, logit
 
-from kmem.backends import encoders, hub
+from kmem.backends import encoders
 from kmem.backends.encoders import Encoder
 from kmem.backends.machine import Machine
-from kmem.support.files import PACKAGE
 from kmem.support import progress, store
-from kmem.traits import top
+from kmem.support.files import PACKAGE
+from kmem.traits import followed
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 LENIENCE = 1.0  # an example shows one rule alone, and so more plainly than a real story does
@@ -98,8 +98,7 @@ class Catalogue:
         return rules
 
     def label(self, stories: pd.DataFrame, rules: list[str], most: int) -> np.ndarray:
-        scores = self.logits(stories.story.tolist(), rules)
-        return (scores > 0) & top(scores, most)
+        return followed(self.logits(stories.story.tolist(), rules), most)
 
     def rewrite(self, exemplars: pd.DataFrame, others: list[str]) -> str:
         """The rule that fits the exemplars best, discounted by its greatest correlation with another rule."""

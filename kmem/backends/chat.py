@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from kmem.backends.endpoint import REFUSED, BadReply, Endpoint
+from kmem.backends.machine import Machine
 from kmem.backends.questions import Question, ask, fields
 from kmem.params import Params
 from kmem.prompts import Template
-from kmem.backends.machine import Machine
 from kmem.support.errors import KmemError
 
 TEMPLATES = ("propose", "label", "rewrite", "comply")
@@ -136,7 +136,7 @@ class Chat:
         replies = ask(self.endpoint, questions, "Writing", _few(questions), unfinished=True)
         return [(r.text and r.text + UNFINISHED) if isinstance(r, BadReply) else r for r in replies]
 
-    def obeyed(self, stories: pd.DataFrame, asked: list[list[str]]) -> list[list[bool]]:
+    def complies(self, stories: pd.DataFrame, asked: list[list[str]]) -> list[list[bool]]:
         """Whether each story follows each rule asked of it (Section 5.1). Empty if it got no good reply."""
         questions = {
             i: Question(

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from kmem.backends.machine import Machine
+from kmem.engine import kernels
 from kmem.engine.loading import Pretrained
-from kmem.support.store import in_parts
-from kmem.engine import devices, kernels
-from kmem.support import progress, store
+from kmem.support import progress
 from kmem.support.errors import KmemError
+from kmem.support.store import in_parts
 
 PART = 1024  # texts in one stage
 TOKENS = 1536  # in one batch

@@ -1,7 +1,6 @@
 """Finding pretrained models: pinned revisions, downloaded once and then used without a network."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 

@@ -12,6 +12,7 @@ import torch
 from kmem.backends import hub
 from kmem.engine import devices
 from kmem.engine.loading import Pretrained
+from kmem.params import Hardware
 from kmem.support.errors import KmemError
 from kmem.support.store import Store
 
@@ -34,6 +35,10 @@ class Machine:
         if not found[device]:
             raise KmemError(f"device is {device}, but PyTorch finds no such device here.")
         return cls(store, device, _fastest_precision(device) if precision == "auto" else precision)
+
+    @classmethod
+    def from_params(cls, p: Hardware) -> "Machine":
+        return cls.choose(Store(p.cache()), p.device, p.precision)
 
     def locate(self, name: str, also: tuple[str, ...] = ()) -> Pretrained:
         model = hub.locate(name, also)

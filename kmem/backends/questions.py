@@ -11,7 +11,6 @@ from pydantic_core import from_json
 
 from kmem.backends.calls import Call, gather, understand
 from kmem.backends.endpoint import CUT_OFF, EMPTY, MALFORMED, REFUSED, BadReply, Endpoint, connect, post
-from kmem.params import Params
 from kmem.support.errors import KmemError
 
 MODERATION_BATCH = 32

@@ -5,93 +5,98 @@ candidates and with what training learners wrote on that kanji.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from kmem import lm1, lm2, prompts
-from kmem.backends import encoders
-from kmem.engine import devices
+from kmem.backends.machine import Machine
+from kmem.engine.writing import Ask
 from kmem.evaluation import bertscore
-from kmem.lm1 import LM1, Ask
+from kmem.lm1 import LM1, draw
+from kmem.lm2 import LM2
 from kmem.params import Params
 from kmem.support import keywords, store
 
 PEERS = 16  # the most training stories that a candidate is compared with
 
-Group = tuple[tuple[str, ...], tuple[str, ...]]  # candidates, and training stories on their kanji
 
+@dataclass
+class Selector:
+    p: Params
+    lm2: LM2  # checks candidates against their rules
+    known: pd.DataFrame  # training learners' stories
 
-@store.stage(version=1)
-def agreements(model: encoders.Encoder, groups: list[Group]) -> list[list[float]]:
-    vectors = bertscore.vectors(model, [text for group in groups for side in group for text in side])
-    results = []
-    for candidates, peers in groups:
-        n, f1 = len(candidates), bertscore.between([vectors[text] for text in (*candidates, *peers)])[..., 2]
-        among = (f1[:n, :n].sum(1) - f1.diagonal()[:n]) / max(1, n - 1)
-        results.append((among + f1[:n, n:].sum(1) / max(1, len(peers))).tolist())
-    return results
+    @cached_property
+    def _phrases(self) -> set[tuple[str, ...]]:
+        return keywords.runs(self.known.story)
 
+    def peers(self, stories: pd.DataFrame) -> list[tuple[str, ...]]:
+        """For each row, training stories on its kanji."""
+        by_kanji = {kanji: tuple(own.head(PEERS)) for kanji, own in self.known.groupby("kanji").story}
+        return [by_kanji.get(kanji, ()) for kanji in stories.kanji]
 
-def agreement(p: Params, groups: Sequence[Group]) -> list[list[float]]:
-    model = bertscore.encoder(p.selector, devices.precision(p.precision))
-    return store.in_parts(lambda part: agreements(model, part), groups, 48, "Comparing candidates", lambda g: g[::-1])
+    def agreement(self, machine: Machine, groups: Sequence[bertscore.Group]) -> list[list[float]]:
+        encoder = bertscore.encoder(machine, self.p.selector, machine.precision)
 
+        def compare(part: list[bertscore.Group]) -> list[list[float]]:
+            return machine.store.get(bertscore.agreements, encoder, part)
 
-def peers(library: pd.DataFrame, stories: pd.DataFrame) -> list[tuple[str, ...]]:
-    by_kanji = {kanji: tuple(own.head(PEERS)) for kanji, own in library.groupby("kanji").story}
-    return [by_kanji.get(kanji, ()) for kanji in stories.kanji]
+        return store.in_parts(compare, groups, 48, "Comparing candidates", key=lambda group: group[::-1])
 
+    def _candidates(self, lm1: LM1, stories: pd.DataFrame, asked: list[list[str]]) -> pd.DataFrame:
+        p = self.p
+        guided, plain = lm1.template.for_stories(stories, asked), lm1.template.for_stories(stories)
+        asks = []
+        for prompt, bare, words in zip(guided, plain, keywords.wanted(stories)):
+            ask = Ask(prompt, None, p.temperature, words, p.nudge, bare, p.guidance if prompt != bare else 0.0)
+            asks += [replace(ask, seed=int(store.digest(p.seed, prompt, n)[:8], 16)) for n in range(p.candidates)]
+        drawn = draw(lm1.machine, lm1.weights, asks, p.candidate_tokens, "Drawing candidates")
+        table = pd.DataFrame(drawn, columns=["story", "ended"])
+        return table.assign(row=np.arange(len(table)) // p.candidates).drop_duplicates(["row", "story"])
 
-def ranked(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
-    """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
+    def ranked(self, lm1: LM1, stories: pd.DataFrame, asked: list[list[str]]) -> pd.DataFrame:
+        """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
 
-    A copy of a training story or of a rule is dropped, and so is one that did not pass where another did.
-    """
-    wanted = keywords.wanted(stories)
-    asks = []
-    for prompt, plain, words in zip(prompts.for_stories(p, stories, asked), prompts.for_stories(p, stories), wanted):
-        ask = Ask(prompt, None, p.temperature, words, p.nudge, plain, p.guidance if prompt != plain else 0.0)
-        asks += [replace(ask, seed=int(store.digest(p.seed, prompt, n)[:8], 16)) for n in range(p.candidates)]
-    table = pd.DataFrame(lm1.draw(lm, asks, p.candidate_tokens, "Drawing candidates"), columns=["story", "ended"])
-    table["row"] = np.arange(len(table)) // p.candidates
-    known = keywords.runs(library.story)
-    table = table.drop_duplicates(["row", "story"])
-    table = table[(table.story != "") & ~table.story.map(lambda story: keywords.copies(story, known))]
-    table = table.loc[[not _quotes(story, asked[row]) for story, row in zip(table.story, table.row)]]
-    table["missing"] = [len(keywords.missing(s, wanted[row])) for s, row in zip(table.story, table.row)]
-    table["passed"] = table.ended & (table.missing == 0)
-    table = table[table.passed | ~table.groupby("row").passed.transform("any")]
+        A copy of a training story or of a rule is dropped, and so is one that did not pass where another did.
+        """
+        table = self._candidates(lm1, stories, asked)
+        wanted = keywords.wanted(stories)
+        table = table[(table.story != "") & ~table.story.map(lambda story: keywords.copies(story, self._phrases))]
+        table = table.loc[[not _quotes(story, asked[row]) for story, row in zip(table.story, table.row)]]
+        table["missing"] = [len(keywords.missing(story, wanted[row])) for story, row in zip(table.story, table.row)]
+        table["passed"] = table.ended & (table.missing == 0)
+        table = table[table.passed | ~table.groupby("row").passed.transform("any")]
 
-    others = peers(library, stories)
-    groups = [(tuple(own), others[row]) for row, own in table.groupby("row").story]
-    table["agreement"] = [value for values in agreement(p, groups) for value in values]
-    table = table.sort_values(["row", "ended", "missing", "agreement"], ascending=[True, False, True, False])
-    table["obeyed"] = _obeyed(p, table, stories, asked)
-    return table.sort_values(["row", "passed", "obeyed"], ascending=[True, False, False], kind="stable")
+        peers = self.peers(stories)
+        groups = [(tuple(own), peers[row]) for row, own in table.groupby("row").story]
+        table["agreement"] = [value for values in self.agreement(lm1.machine, groups) for value in values]
+        table = table.sort_values(["row", "ended", "missing", "agreement"], ascending=[True, False, True, False])
+        table["followed"] = self._rules_followed(table, stories, asked)
+        return table.sort_values(["row", "passed", "followed"], ascending=[True, False, False], kind="stable")
+
+    def _rules_followed(self, table: pd.DataFrame, stories: pd.DataFrame, asked: list[list[str]]) -> pd.Series:
+        """How many of its rules each of the leading candidates follows, by LM2's labels."""
+        counts = pd.Series(0, table.index)
+        leading = table[table.passed & (table.groupby("row").cumcount() < self.p.checked)]
+        leading = leading[[bool(asked[row]) for row in leading.row]]
+        if len(leading):
+            rules = sorted({rule for row in leading.row for rule in asked[row]})
+            drafts = stories.iloc[leading.row].assign(story=leading.story.to_numpy())
+            labels = self.lm2.label(drafts, rules, self.p.rules_per_story)
+            wanted = np.array([np.isin(rules, asked[row]) for row in leading.row])
+            counts[leading.index] = (labels & wanted).sum(1)
+        return counts
+
+    def best(self, lm1: LM1, stories: pd.DataFrame, asked: list[list[str]]) -> pd.DataFrame:
+        """For each row the first of `ranked`, as `text`. It is empty if every candidate was a copy."""
+        first = self.ranked(lm1, stories, asked).groupby("row").first().reindex(range(len(stories)))
+        first = first.set_axis(stories.index)
+        return pd.DataFrame(
+            {"text": first.story.fillna(""), "ended": first.ended.ne(False), "passed": first.passed.eq(True)}
+        )
 
 
 def _quotes(story: str, rules: list[str]) -> bool:
     return any(" ".join(keywords.words(rule)) in " ".join(keywords.words(story)) for rule in rules)
-
-
-def _obeyed(p: Params, table: pd.DataFrame, stories: pd.DataFrame, asked: list[list[str]]) -> pd.Series:
-    """How many of its rules each of the leading candidates follows, by LM2's labels."""
-    counts = pd.Series(0, table.index)
-    leading = table[table.passed & (table.groupby("row").cumcount() < p.checked)]
-    leading = leading[[bool(asked[row]) for row in leading.row]]
-    if len(leading):
-        rules = sorted({rule for row in leading.row for rule in asked[row]})
-        labels = lm2.label(p, stories.iloc[leading.row].assign(story=leading.story.to_numpy()), rules)
-        wanted = np.array([np.isin(rules, asked[row]) for row in leading.row])
-        counts[leading.index] = (labels & wanted).sum(1)
-    return counts
-
-
-def best(p: Params, lm: LM1, stories: pd.DataFrame, asked: list[list[str]], library: pd.DataFrame) -> pd.DataFrame:
-    """For each row the first of `ranked`, as `text`. It is empty if every candidate was a copy."""
-    first = ranked(p, lm, stories, asked, library).groupby("row").first().reindex(range(len(stories)))
-    return pd.DataFrame(
-        {"text": first.story.fillna("").tolist(), "passed": first.passed.eq(True).tolist()}, stories.index
-    )

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from kmem.backends import encoders, hub, questions
+from kmem.backends import encoders, questions
+from kmem.backends.endpoint import Endpoint
+from kmem.backends.machine import Machine
 from kmem.corpus import koohii
 from kmem.corpus.reading import read_stories
 from kmem.params import Params
-from kmem.support.files import PACKAGE
-from kmem.backends.machine import Machine
-from kmem.backends.endpoint import Endpoint
-from kmem.support.store import Store
-from kmem.support import store
 from kmem.support.errors import KmemError
+from kmem.support.files import PACKAGE
+from kmem.support.store import Store
 
 SAMPLE = PACKAGE / "data/sample.csv"
 SPLITS = ("train", "validation", "test")
@@ -23,7 +23,7 @@ PAPER_ROUND = ["train"] * 8 + ["validation", "test"]
 BLOCK_ROUND = ["train"] * 3 + ["validation", "train", "test", "train", "test", "train", "train"]
 HISTORY = 10  # the most stories that a new learner is known by
 
-Source = str | Path | pd.DataFrame
+Source: TypeAlias = str | Path | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Data:
     all_training: pd.DataFrame  # train, and every other training learner's stories on the held-out kanji
     history: pd.DataFrame  # the scored learners' earliest stories, on any kanji
     funnel: pd.DataFrame  # what each step left
-    book: pd.DataFrame  # the meaning and keywords of every kanji in the corpus
+    book: pd.DataFrame  # by kanji, for the whole corpus: its meaning and keywords
 
 
 def in_english(stories: list[str]) -> np.ndarray:
@@ -106,12 +106,12 @@ def in_order(stories: pd.DataFrame) -> pd.DataFrame:
     return stories.sort_index().sort_values("date", kind="stable")
 
 
-def previous(stories: pd.DataFrame) -> list[dict | None]:
-    """For each story, the one that its learner wrote before it."""
+def with_previous(stories: pd.DataFrame) -> pd.DataFrame:
+    """Each story with, as `example`, the one that its learner wrote before it."""
     ordered = in_order(stories)
     before = ordered.index.to_series().groupby(ordered.learner).shift()[stories.index]
     records = stories[["kanji", "meaning", "keywords", "story"]].to_dict("index")
-    return [records.get(n) for n in before]
+    return stories.assign(example=[records.get(n) for n in before])
 
 
 def read(source: Source, store: Store) -> pd.DataFrame:
@@ -124,7 +124,9 @@ def read(source: Source, store: Store) -> pd.DataFrame:
     return table.assign(story=table.story.str.split().str.join(" "))
 
 
-def select(stories: pd.DataFrame, p: Params, store: Store) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFrame]]:
+def select(
+    stories: pd.DataFrame, p: Params, store: Store
+) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, pd.DataFrame]]:
     """Every step that needs no large model: the stories in play, all that were split, and each step's."""
     steps = {"All stories": stories}
     if "entry" in stories:
@@ -148,7 +150,9 @@ def _context(stories: pd.DataFrame, everyone: pd.DataFrame, split: str) -> tuple
     """What scoring a split also reads: training learners' stories on its kanji, and its learners' earliest."""
     scored = stories[stories.split == split]
     on_held_out_kanji = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
-    return on_held_out_kanji, in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(HISTORY + 2)
+    return on_held_out_kanji, in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(
+        HISTORY + 2
+    )
 
 
 def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
@@ -181,5 +185,5 @@ def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
         all_training=clean.loc[parts["train"].index.union(on_held_out_kanji.index)],
         history=history.groupby("learner").head(HISTORY),
         funnel=funnel,
-        book=corpus.drop_duplicates("kanji")[["kanji", "meaning", "keywords"]],
+        book=corpus.drop_duplicates("kanji").set_index("kanji")[["meaning", "keywords"]],
     )

@@ -2,14 +2,10 @@
 
 import ctypes
 import gc
-import os
 import platform
-from typing import Any
 
 import psutil
 import torch
-
-from kmem.support.errors import KmemError
 
 HOARD_BYTES = 4 << 30  # past this, freed pages are handed back between jobs
 

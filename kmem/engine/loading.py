@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load_file
+import safetensors.torch
 
 from kmem.engine import devices, parallel
 from kmem.engine.tokens import Tokens
@@ -52,10 +52,10 @@ class Adapter:
     checksum: str
     file: Path = field(compare=False)
 
-    def tensors(self) -> dict[str, Any]:
+    def read(self) -> bytes:
         if not self.file.is_file() or files.checksum(self.file) != self.checksum:
             raise KmemError(f"{self.file} was removed or replaced while in use. Load or fit the model again.")
-        return load_file(self.file)
+        return self.file.read_bytes()
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,6 @@ def load(weights: Weights) -> Loaded:
         loaded.weights = None
         loaded.wrap(weights.adapter.lora if weights.adapter else None)
         if weights.adapter:
-            set_peft_model_state_dict(loaded.model, parallel.from_main(weights.adapter.tensors))
+            set_peft_model_state_dict(loaded.model, safetensors.torch.load(parallel.from_main(weights.adapter.read)))
         loaded.weights = weights
     return loaded

@@ -12,8 +12,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kmem.backends import encoders, hub
+from kmem.backends import encoders
 from kmem.backends.encoders import Encoder
+from kmem.backends.machine import Machine
 from kmem.support import progress, store
 
 MODELS = {  # the repository and the layer that bert-score uses
@@ -22,10 +23,12 @@ MODELS = {  # the repository and the layer that bert-score uses
     "distilroberta-base": ("distilbert/distilroberta-base", 5),
 }
 
+Group = tuple[tuple[str, ...], tuple[str, ...]]  # candidates, and other stories on their kanji
 
-def encoder(name: str, precision: str = "float32") -> Encoder:
+
+def encoder(machine: Machine, name: str, precision: str = "float32") -> Encoder:
     repository, layers = MODELS[name]
-    return Encoder(hub.locate(repository), layers=layers, precision=precision)
+    return Encoder(machine.locate(repository), machine.device, layers=layers, precision=precision)
 
 
 def vectors(model: Encoder, texts: Sequence[str]) -> dict[str, Tensor]:
@@ -43,18 +46,30 @@ def between(texts: list[Tensor]) -> Tensor:
     return torch.stack([precision, precision.T, f1], 2)
 
 
-@store.stage(version=2)
 def bertscores(model: Encoder, pairs: list[tuple[str, str]]) -> np.ndarray:
     found = vectors(model, [text for pair in pairs for text in pair])
     return np.array([between([found[text] for text in pair])[1, 0].tolist() for pair in pairs])
 
 
-def score(name: str, references: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
+def score(machine: Machine, name: str, references: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
     """Rescaled precision, recall and F1. An empty candidate gets 0, the score of an unrelated sentence."""
-    model, pairs = encoder(name), list(zip(references, candidates))
-    raw = np.reshape(store.in_parts(lambda part: bertscores(model, part), pairs, 256, "BERTScore"), (-1, 3))
+    model = encoder(machine, name)
+    pairs = list(zip(references, candidates))
+    raw = np.array(store.in_parts(lambda part: machine.store.get(bertscores, model, part), pairs, 256, "BERTScore"))
     encoders.unload()
     baselines = distribution("bert-score").locate_file(f"bert_score/rescale_baseline/en/{name}.tsv")
     baseline = pd.read_csv(str(baselines), index_col="LAYER").loc[model.layers].to_numpy()
     written = np.array([bool(text.strip()) for text in candidates], bool)
     return np.where(written[:, None], (raw - baseline) / (1 - baseline), 0)
+
+
+def agreements(model: Encoder, groups: list[Group]) -> list[list[float]]:
+    """For each candidate, its mean F1 with the other candidates plus that with the other stories."""
+    found = vectors(model, [text for group in groups for side in group for text in side])
+    results = []
+    for candidates, peers in groups:
+        n = len(candidates)
+        f1 = between([found[text] for text in (*candidates, *peers)])[..., 2]
+        among = (f1[:n, :n].sum(1) - f1.diagonal()[:n]) / max(1, n - 1)
+        results.append((among + f1[:n, n:].sum(1) / max(1, len(peers))).tolist())
+    return results

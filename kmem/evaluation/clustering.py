@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kmem.params import Params
-from kmem.support import store
+from kmem.support.store import Store
 
 MOST = 8
 
@@ -27,7 +26,6 @@ class Clusters:
         return (gaps**2).sum(axis=1).groupby(self.labels).idxmin()
 
 
-@store.stage(version=1)
 def mixtures(points: np.ndarray, covariance: str, seed: int) -> dict[str, np.ndarray]:
     from sklearn.mixture import GaussianMixture
 
@@ -40,9 +38,9 @@ def mixtures(points: np.ndarray, covariance: str, seed: int) -> dict[str, np.nda
     return {"bic": bic, "labels": fits[bic.argmin()].predict(points)}
 
 
-def cluster(p: Params, points: pd.DataFrame) -> Clusters:
+def cluster(store: Store, points: pd.DataFrame, covariance: str, seed: int) -> Clusters:
     """The mixture with the lowest BIC, which in scikit-learn's convention is the best."""
-    found = mixtures(points.to_numpy(), p.covariance, p.seed)
+    found = store.get(mixtures, points.to_numpy(), covariance, seed)
     labels = pd.Series(found["labels"], points.index)
     by_size = {label: n + 1 for n, label in enumerate(labels.value_counts().index)}
     return Clusters(points, labels.map(by_size), pd.Series(found["bic"], range(1, len(found["bic"]) + 1)))

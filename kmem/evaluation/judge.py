@@ -9,9 +9,12 @@ import pandas as pd
 from kmem import lm1
 from kmem.backends.chat import quote
 from kmem.backends.endpoint import Endpoint
+from kmem.backends.machine import Machine
 from kmem.backends.questions import Question, ask
+from kmem.engine.loading import Weights
+from kmem.engine.writing import Ask
 from kmem.params import Params
-from kmem.prompts import render, template
+from kmem.prompts import Template
 
 _VERDICT = re.compile(
     r"(?:(?:\[RESULT\]|\bResult:)[\s:*(\[\"'“]*(?:Response )?|\[Response )([AB])(?:[^\w\n]|</s>)*$",
@@ -24,7 +27,7 @@ def prompt(p: Params, case: Mapping[Any, Any] | pd.Series, a: str, b: str) -> st
     """What the judge reads, with `a` and `b` as responses A and B."""
     example = case["example"] if isinstance(case["example"], Mapping) else None  # pandas may make None NaN
     target = {name: case[name] for name in ("kanji", "meaning", "keywords", "story")}
-    return render(template("judge", p.templates), quote=quote, **target, example=example, a=a, b=b)
+    return Template.load("judge", p.templates, p.subject).render(quote=quote, **target, example=example, a=a, b=b)
 
 
 def choice(reply: str) -> str:
@@ -33,17 +36,18 @@ def choice(reply: str) -> str:
     return letters.pop() if len(letters) == 1 else ""
 
 
-def _replies(p: Params, prompts: list[str]) -> list[str]:
+def _replies(p: Params, machine: Machine, prompts: list[str]) -> list[str]:
     if not prompts:
         return []
     if not p.judge_url:
-        return lm1.write(lm1.base(p, p.judge), prompts, p.judge_tokens, "Judging")
+        weights = Weights(machine.locate(p.judge), machine.precision, machine.device)
+        return [text for text, _ in lm1.draw(machine, weights, list(map(Ask, prompts)), p.judge_tokens, "Judging")]
     questions = [Question(text, accept=choice, reply_tokens=300) for text in prompts]
-    replies = ask(Endpoint.from_params(p, "judge"), questions, "Judging", spare=len(questions))
+    replies = ask(Endpoint.from_params(p, machine, "judge"), questions, "Judging", spare=len(questions))
     return [reply if isinstance(reply, str) else "" for reply in replies]
 
 
-def verdicts(p: Params, cases: pd.DataFrame) -> pd.DataFrame:
+def verdicts(p: Params, machine: Machine, cases: pd.DataFrame) -> pd.DataFrame:
     """For each case, the winner with ours shown `first` and `second`, and `win`, their mean where readable.
 
     `cases` has the columns kanji, meaning, keywords, story (the reference), example, ours and theirs.
@@ -52,7 +56,7 @@ def verdicts(p: Params, cases: pd.DataFrame) -> pd.DataFrame:
     differ = [i for i, case in enumerate(rows) if case["ours"].strip() != case["theirs"].strip()]
     orders = {"first": ("ours", "theirs"), "second": ("theirs", "ours")}
     asked = [(i, order, a, b) for i in differ for order, (a, b) in orders.items()]
-    replies = _replies(p, [prompt(p, rows[i], rows[i][a], rows[i][b]) for i, _, a, b in asked])
+    replies = _replies(p, machine, [prompt(p, rows[i], rows[i][a], rows[i][b]) for i, _, a, b in asked])
     winners = {order: ["same"] * len(rows) for order in orders}
     for (i, order, a, b), reply in zip(asked, replies, strict=True):
         winners[order][i] = {"A": a, "B": b}.get(choice(reply), "unreadable")

@@ -5,10 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn.functional import normalize, scaled_dot_product_attention
 from tqdm import tqdm
 
-from kmem.backends import hub
-from kmem.support import store
+from kmem.backends.encoders import Encoder
+from kmem.backends.machine import Machine
+from kmem.engine import devices
+from kmem.engine.loading import Pretrained
 from kmem.support.errors import KmemError
 
 WEIGHTS, PICKLED = "model.safetensors", "pytorch_model.bin"
@@ -16,24 +23,22 @@ UNUSED = ("transformer.pooler.", "transformer.embeddings.position_ids")
 BATCH = 32
 
 
-def load(name: str) -> hub.Model:
+def load(machine: Machine, name: str) -> Pretrained:
     """LUAR's weights on disk. Raises KmemError if they cannot be had, or are not LUAR's."""
-    model = hub.locate(name)
+    model = machine.locate(name)
     if not Path(model.folder, WEIGHTS).is_file():
-        model = hub.locate(name, also=(PICKLED,))
-    luar_size(model)
+        model = machine.locate(name, also=(PICKLED,))
+    machine.store.get(size, model)
     return model
 
 
-@store.stage(1)
-def luar_size(model: hub.Model) -> int:
+def size(model: Pretrained) -> int:
     """The embedding's size. It is stored only if the model loads, so a rerun need not load it to know."""
     return _open(model)[0].linear.out_features
 
 
 def _network(tensors: dict[str, Any]) -> Any:
     """A RoBERTa backbone and a linear head, sized by the tensors and loaded strictly."""
-    from torch import nn
     from transformers import RobertaConfig, RobertaModel
 
     vocabulary, width = tensors["transformer.embeddings.word_embeddings.weight"].shape
@@ -54,10 +59,7 @@ def _network(tensors: dict[str, Any]) -> Any:
     return network.eval().requires_grad_(False)
 
 
-def _open(model: hub.Model) -> tuple[Any, Any]:
-    import torch
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
+def _open(model: Pretrained) -> tuple[Any, Any]:
     from transformers import RobertaTokenizer
 
     weights, pickled = Path(model.folder, WEIGHTS), Path(model.folder, PICKLED)
@@ -78,18 +80,16 @@ def _open(model: hub.Model) -> tuple[Any, Any]:
     return network, tokenizer
 
 
-@store.stage(1)
-def embed(model: hub.Model, episodes: list[list[str]], tokens: int) -> np.ndarray:
+def embed(machine: Machine, model: Pretrained, episodes: list[list[str]], tokens: int) -> np.ndarray:
     """A unit vector for each episode, which is one author's texts, each read up to `tokens` tokens."""
-    import torch
-    from torch.nn.functional import normalize, scaled_dot_product_attention
+    return machine.store.get(embeddings, Encoder(model, machine.device), episodes, tokens)
 
-    from kmem.engine import devices
 
+def embeddings(encoder: Encoder, episodes: list[list[str]], tokens: int) -> np.ndarray:
     if not all(len(episode) for episode in episodes):
         raise KmemError("LUAR cannot embed an episode that has no texts.")
-    network, tokenizer = _open(model)
-    network.to(device := devices.device())
+    network, tokenizer = _open(encoder.model)
+    network.to(encoder.device)
 
     # Texts meet only after pooling, so they are batched by length alone and no episode is ever padded.
     texts = sorted({text for episode in episodes for text in episode}, key=lambda text: (len(text), text))
@@ -97,7 +97,7 @@ def embed(model: hub.Model, episodes: list[list[str]], tokens: int) -> np.ndarra
     for start in tqdm(range(0, len(texts), BATCH), "LUAR", leave=False, delay=1):
         batch = texts[start : start + BATCH]
         inputs = tokenizer(batch, padding=True, truncation=True, max_length=tokens, return_tensors="pt")
-        states = network.transformer(**inputs.to(device)).last_hidden_state
+        states = network.transformer(**inputs.to(encoder.device)).last_hidden_state
         mask = inputs["attention_mask"][..., None]
         pooled.update(zip(batch, ((states * mask).sum(1) / mask.sum(1)).cpu()))
 

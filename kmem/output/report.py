@@ -7,24 +7,16 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from kmem.params import PACKAGE, Params
-from kmem.run import settings
+from kmem.backends.machine import Machine
+from kmem.params import ASIDE, NOTEBOOKS, Params
+from kmem.support.files import PACKAGE
 
 LIBRARIES = ["kmem", "torch", "transformers", "peft", "accelerate", "bert-score", "rouge-score", "scikit-learn"]
 TABLE_STYLE = (PACKAGE / "templates/tables.css").read_text(encoding="utf-8")
-SECTIONS = {
-    "01_data": "The stories",
-    "02_init": "The first rules",
-    "03_em": "Learning by EM",
-    "04_eval": "Evaluation",
-    "05_clustering": "Clusters",
-    "06_case_studies": "Case studies",
-}
 
 
-def summary(p: Params, records: dict[str, dict]) -> dict[str, Any]:
+def summary(p: Params, machine: Machine, records: dict[str, dict]) -> dict[str, Any]:
     """The contents of `run.json`."""
-    from kmem.engine import devices
 
     def merged(key: str) -> dict[str, Any]:
         return {name: value for record in records.values() for name, value in record[key].items()}
@@ -36,11 +28,11 @@ def summary(p: Params, records: dict[str, dict]) -> dict[str, Any]:
         "not_run": {},
         **merged("facts"),
         "notebooks": list(records),
-        "parameters": p.model_dump(exclude=settings.ASIDE) | {"precision": devices.precision(p.precision)},
+        "parameters": p.model_dump(exclude=ASIDE) | {"precision": machine.precision},
         "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
-        "model_revisions": merged("models"),
+        "model_revisions": merged("revisions"),
         "served_models": sorted({name for record in records.values() for name in record["served"]}),
-        "hardware": devices.describe() | {"processes": p.processes},
+        "hardware": machine.describe() | {"processes": p.processes},
     }
 
 
@@ -66,11 +58,12 @@ def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
 
 
 def page(run: dict[str, Any], records: dict[str, dict]) -> str:
+    sections = {name: title for name, title in NOTEBOOKS.items() if title}
     jinja = Environment(autoescape=True, undefined=StrictUndefined)
     return jinja.from_string((PACKAGE / "templates/report.html").read_text(encoding="utf-8")).render(
         run=run,
         style=TABLE_STYLE,
         differences=_differences(run),
-        sections=[(name, title, records[name]["items"]) for name, title in SECTIONS.items() if name in records],
-        unfinished=[name for name in SECTIONS if name not in records],
+        sections=[(name, title, records[name]["items"]) for name, title in sections.items() if name in records],
+        unfinished=[name for name in sections if name not in records],
     )

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from kmem import prompts
 from kmem.backends import chat
 from kmem.corpus import splits
 from kmem.corpus.reading import read_stories
 from kmem.corpus.splits import Data
-from kmem.em import State
 from kmem.evaluation import judge
 from kmem.evaluation.clustering import Clusters
 from kmem.evaluation.scoreboard import published
+from kmem.model import Model
 from kmem.params import Params
+from kmem.prompts import Template
 
 STORY = ["learner", "kanji", "meaning", "keywords", "story"]
 
@@ -34,18 +34,29 @@ def split_sizes(data: Data) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["split", *columns, *(f"published_{c}" for c in columns)])
 
 
-def rules(state: State) -> pd.DataFrame:
-    """Tables 3, 5, 12 and 13."""
-    return pd.DataFrame(
-        {"rule": range(1, len(state.rules) + 1), "text": state.rules, "share_of_stories": state.z.mean(0)}
-    )
+def rules(model: Model) -> pd.DataFrame:
+    """Tables 3, 5, 12 and 13. The first rules' fit is not measured: they are LM2's own labels."""
+    table = model.rules.rename(columns={"share": "share_of_stories"}).reset_index()
+    return table.drop(columns=["fit", "fit_elsewhere"]) if model.fit is None else table
 
 
-def changes(passes: list[State]) -> pd.DataFrame:
+def story_rules(model: Model) -> pd.DataFrame:
+    """Which training story has which rule."""
+    z = model.z.astype(int).add_prefix("rule_")
+    return model.stories[STORY].join(z).rename_axis("id").reset_index()
+
+
+def held_out(stories: pd.DataFrame, template: Template) -> pd.DataFrame:
+    """What each writer is asked, without the learners' answers."""
+    asked = stories[STORY].drop(columns="story").assign(prompt=template.for_stories(stories))
+    return asked.rename_axis("id").reset_index()
+
+
+def changes(model: Model) -> pd.DataFrame:
     rows = [
-        (state.number, k + 1, r["old"], r["proposed"], r["outcome"])
-        for state in passes
-        for k, r in enumerate(state.rewrites)
+        (number, rule, rewrite["old"], rewrite["proposed"], rewrite["outcome"])
+        for number, done in enumerate(model.passes)
+        for rule, rewrite in enumerate(done.rewrites, 1)
     ]
     return pd.DataFrame(rows, columns=["iteration", "rule", "old", "proposed", "outcome"])
 
@@ -59,17 +70,18 @@ def _examples() -> pd.DataFrame:
 def lm1_prompts(p: Params, rules: list[str]) -> pd.DataFrame:
     """Table 10."""
     one, earlier = _examples().head(1), _examples().iloc[-1].to_dict()
+    template = Template.load(p.prompt, p.templates, p.subject)
     shown = {
-        "EM": prompts.for_stories(p, one, [rules[: p.rules_per_story]]),
-        "SFT, and EM with no rule on": prompts.for_stories(p, one),
-        "ICL": prompts.for_stories(p, one, examples=[earlier]),
+        "EM": template.for_stories(one, [rules[: p.rules_per_story]]),
+        "SFT, and EM with no rule on": template.for_stories(one),
+        "ICL": template.for_stories(one.assign(example=[earlier])),
     }
     return pd.DataFrame([(name, text) for name, [text] in shown.items()], columns=["use", "prompt"])
 
 
 def lm2_prompts(p: Params, rules: list[str]) -> pd.DataFrame:
     """Table 6."""
-    shown = chat.shown(_examples().tail(2), rules, p.templates, p.rules_per_story)
+    shown = chat.shown(_examples().tail(2), rules, chat.templates(p.templates, p.subject), p.rules_per_story)
     note = "The catalogue reads no prompt. These are what a chat model would be sent." if p.lm2 == "catalogue" else ""
     return pd.DataFrame(shown.items(), columns=["use", "prompt"]).assign(note=note)
 
@@ -104,23 +116,23 @@ def published_clusters() -> pd.DataFrame:
     )
 
 
-def case(data: Data, state: State, column: str, member: str) -> pd.DataFrame:
+def case(model: Model, column: str, member: str) -> pd.DataFrame:
     """Tables 8 and 9: one learner's or one kanji's stories, each with the E-step's top three rules."""
-    assert state.scores is not None
-    own = (data.train[column] == member).to_numpy()
-    traits = (state.traits.h if column == "learner" else state.traits.g).loc[member]
-    leaning = "; ".join(f"{k + 1} ({state.rules[k]})" for k in np.argsort(-traits.to_numpy())[:3])
-    top = [numbers(np.argsort(-row, kind="stable")[:3]) for row in state.scores[own]]
-    return data.train[own][STORY].assign(top_rules=top, note=f"The top three rules for {member}: {leaning}")
+    assert model.scores is not None
+    own = (model.stories[column] == member).to_numpy()
+    traits = (model.traits.h if column == "learner" else model.traits.g).loc[member]
+    leaning = "; ".join(f"{k + 1} ({model.texts[k]})" for k in np.argsort(-traits.to_numpy())[:3])
+    top = [numbers(np.argsort(-row, kind="stable")[:3]) for row in model.scores[own]]
+    return model.stories[own][STORY].assign(top_rules=top, note=f"The top three rules for {member}: {leaning}")
 
 
-def extremes(data: Data, rules: list[str], written: pd.DataFrame, likeness: dict[str, np.ndarray]) -> pd.DataFrame:
+def extremes(
+    stories: pd.DataFrame, rules: list[str], written: pd.DataFrame, style: dict[str, np.ndarray]
+) -> pd.DataFrame:
     """Table 11: the five best and five worst predictions, by MUD or else by style similarity."""
-    metric = "luar_mud" if "luar_mud" in likeness else "style_similarity"
-    table = data.held_out[STORY].assign(
-        prediction=written.text, rules=[numbers(map(rules.index, x)) for x in written.asked]
-    )
-    table.insert(0, metric, likeness[metric][:, 0])
+    metric = "luar_mud" if "luar_mud" in style else "style_similarity"
+    table = stories[STORY].assign(prediction=written.text, rules=[numbers(map(rules.index, x)) for x in written.asked])
+    table.insert(0, metric, style[metric][:, 0])
     table = table.sort_values(metric, ascending=False, kind="stable")
     ends = pd.concat({"best": table.head(5), "worst": table[5:].tail(5)}, names=["end"])
     return ends.reset_index("end")

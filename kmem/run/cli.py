@@ -4,9 +4,10 @@ import argparse
 import shutil
 import sys
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
-from kmem.params import Params, bundled
+from kmem.params import Hardware, Params, bundled
 from kmem.support.errors import KmemError
 
 
@@ -30,10 +31,17 @@ def parameter_table() -> str:
     return "\n".join(["| Parameter | Default | Meaning |", "|---|---|---|", *rows])
 
 
-def _for_learners(command: str, args: argparse.Namespace) -> None:
-    from kmem.run import commands
+def _cache(args: argparse.Namespace) -> None:
+    from kmem.run import cache
 
-    getattr(commands, command)(args)
+    root = Hardware(cache_dir=args.cache_dir).cache()
+    if args.prune:
+        print(f"Removed {cache.prune(root):,.1f} MB that can be computed again. Finished runs keep their models.")
+    print(cache.describe(root))
+
+
+def _lazily(module: str, command: str, args: argparse.Namespace) -> None:
+    getattr(import_module(f"kmem.run.{module}"), command)(args)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,7 +50,6 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="make every table and figure")
     run.add_argument("profiles", nargs="*", help="profile names or YAML files; later ones win (default: quick)")
-    run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
     run.set_defaults(act=_run)
 
     init = commands.add_parser("init", help="copy the notebooks and profiles out for editing")
@@ -51,20 +58,36 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("params", help="list the parameters").set_defaults(act=lambda _: print(parameter_table()))
 
+    score = commands.add_parser("score", help="score your own writer as a row of a run's Table 2")
+    score.add_argument("predictions", type=Path, help="the run's tables/held_out.csv, with a `text` column")
+    score.add_argument("--run", type=Path, required=True, help="a finished run")
+    score.set_defaults(act=partial(_lazily, "comparing", "score"))
+    for command in (run, score):
+        command.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a parameter")
+
+    compare = commands.add_parser("compare", help="set runs side by side, in a table and a figure")
+    compare.add_argument("runs", type=Path, nargs="+", metavar="RUN")
+    compare.set_defaults(act=partial(_lazily, "comparing", "compare"))
+
+    cache = commands.add_parser("cache", help="show what the cache holds")
+    cache.add_argument("--prune", action="store_true", help="remove all but the corpus and endpoints' replies")
+    cache.add_argument("--cache-dir", default="", help="default: KMEM_CACHE_DIR, else runs/.cache")
+    cache.set_defaults(act=_cache)
+
     suggest = commands.add_parser("suggest", help="write three stories for a kanji, in your style")
     suggest.add_argument("kanji")
     suggest.add_argument("--stories", type=Path, help="your Koohii export")
     suggest.add_argument("--meaning", default="", help="in place of the one already known")
     suggest.add_argument("--keywords", default="", help="the components' names, separated by ;")
     suggest.add_argument("--seed", type=int, default=0, help="another number gives other stories")
-    suggest.set_defaults(act=partial(_for_learners, "suggest"))
+    suggest.set_defaults(act=partial(_lazily, "commands", "suggest"))
 
     deck = commands.add_parser("deck", help="make your style picture and an Anki deck")
     deck.add_argument("stories", type=Path, nargs="?", help="your Koohii export")
     deck.add_argument("--add", nargs="+", default=[], metavar="KANJI", help="also write stories for these")
     deck.add_argument("--kept", default="", help="the coach's kept stories (default: kept.json)")
     deck.add_argument("-o", "--output", type=Path, default=Path("kmem.apkg"))
-    deck.set_defaults(act=partial(_for_learners, "deck"))
+    deck.set_defaults(act=partial(_lazily, "commands", "deck"))
 
     for command in (suggest, deck):
         command.add_argument("--run", type=Path, help="the run whose model writes (default: the largest in runs/)")

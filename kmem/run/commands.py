@@ -7,11 +7,10 @@ from argparse import Namespace
 from kmem.backends.chat import Chat
 from kmem.corpus import glyphs
 from kmem.corpus.reading import read_stories
-from kmem.params import resolve
-from kmem.run import settings
-from kmem.support import store
+from kmem.run import models, settings
+from kmem.support import files
 from kmem.support.errors import KmemError
-from kmem.tutor import cards, fitted, style, suggestions
+from kmem.tutor import cards, suggestions
 from kmem.tutor.naming import Unnamed
 from kmem.tutor.suggestions import Tutor
 
@@ -20,16 +19,19 @@ HOW = {"meaning": "--meaning WORD", "keywords": "--keywords 'A; B'"}
 
 def _tutor(args: Namespace) -> Tutor:
     logging.basicConfig(format="%(message)s")
-    folder = fitted.find(args.run)
+    folder = models.find(args.run, "EM+")
     own = read_stories(args.stories) if args.stories else suggestions.NO_STORIES
     names = {part.strip(): name.strip() for part, _, name in (pair.partition("=") for pair in args.name)}
     if not all(names.values()):
         raise KmemError("--name takes a component and its name, as in --name 氵=water.")
-    model = fitted.load(folder)
-    settings.use(model.p)
-    print(f"Model: {folder.parent}{', fitted on the model-written sample' * (model.p.corpus == 'sample')}")
-    writer = Chat.from_params(resolve(dict(zip(("lm2", "lm2_url"), args.writer)))) if args.writer else None
-    return Tutor(model, own, style.numbered(model, args.like), names, writer)
+    model = models.load(folder)
+    sample = ", fitted on the model-written sample" if model.p.corpus == "sample" else ""
+    print(f"Model: {folder.parent}{sample}")
+    writer = None
+    if args.writer:
+        name, url = args.writer
+        writer = Chat.from_params(settings.resolve({"lm2": name, "lm2_url": url}), model.lm1.machine)
+    return Tutor(model, own, model.named(args.like), names, writer)
 
 
 def suggest(args: Namespace) -> None:
@@ -50,7 +52,7 @@ def suggest(args: Namespace) -> None:
     if about.kanji[0] not in teacher.model.book.index and not given["keywords"]:
         print(glyphs.CREDIT)
     for n, row in enumerate(teacher.suggest(about, seed=args.seed).itertuples()):
-        rules = " ".join(f"({teacher.model.rules.index(rule) + 1}) {rule}" for rule in row.rules)
+        rules = " ".join(f"({teacher.model.texts.index(rule) + 1}) {rule}" for rule in row.rules)
         print(f"\n{n + 1}. {row.story}\n   Asked for: {rules}")
     print("\nThese stories are model-written.")
 
@@ -68,7 +70,7 @@ def deck(args: Namespace) -> None:
         raise KmemError(f"{error} Give each, and a kanji's own meaning too, as --name PART=NAME.") from None
     write_deck(notes, args.output)
     picture = args.output.with_suffix(".style.png")
-    store.write(picture, figures.png(figures.leanings(teacher.style.table)))
+    files.write(picture, figures.png(figures.leanings(teacher.style.table)))
     print(teacher.style.summary)
     for k, row in enumerate(teacher.style.table.itertuples()):
         chances = f"You {row.you:.0%} ({row.low:.0%} to {row.high:.0%}), others {row.population:.0%}"

@@ -5,32 +5,30 @@ import json
 from kmem.backends import hub, questions
 from kmem.backends.catalogue import ENCODER
 from kmem.backends.endpoint import Endpoint
+from kmem.backends.machine import Machine
 from kmem.corpus import splits
 from kmem.corpus.reading import read_stories
-from kmem.engine import devices
 from kmem.evaluation import bertscore
 from kmem.output import tables
 from kmem.params import Params
-from kmem.support import store
 from kmem.support.errors import KmemError
 
 
-@store.stage(version=1)
 def answered(server: Endpoint) -> bool:
     """A stage, so that a resumed run does not pay for the check again."""
     questions.check(server)
     return True
 
 
-def _endpoints(p: Params) -> list[Endpoint]:
+def _endpoints(p: Params, machine: Machine) -> list[Endpoint]:
     used = {"lm2": p.lm2 != "catalogue", "judge": p.judge != "none" and p.judge_url}
     used["moderation"] = p.moderation != "none" and p.moderation_url
-    return [Endpoint.from_params(p, role) for role in ("lm2", "judge", "moderation") if used[role]]
+    return [Endpoint.from_params(p, machine, role) for role in ("lm2", "judge", "moderation") if used[role]]
 
 
-def expected_use(p: Params) -> tuple[int, int]:
+def expected_use(p: Params, machine: Machine) -> tuple[int, int]:
     """About how many calls and tokens a run with an empty cache sends to endpoints, at the most."""
-    stories = splits.select(p)[0]
+    stories = splits.select(splits.read(p.corpus, machine.store), p, machine.store)[0]
     train, held = (int((stories.split == name).sum()) for name in ("train", p.evaluate_on))
     calls = {"lm2": 0, "judge": 2 * held * (14 + len(p.ablate_K)), "moderation": len(stories) // 20}
     calls["lm2"] = (
@@ -40,45 +38,58 @@ def expected_use(p: Params) -> tuple[int, int]:
         + 5 * held
     )
     size = {"lm2": 200 + 30 * p.K, "judge": 900, "moderation": 1300}
-    roles = [server.role for server in _endpoints(p)]
+    roles = [server.role for server in _endpoints(p, machine)]
     return sum(calls[role] for role in roles), sum(calls[role] * size[role] for role in roles)
 
 
-def _need(p: Params, name: str, training: bool) -> float:
+def _need(p: Params, machine: Machine, name: str, training: bool) -> float:
     """Roughly the bytes that a Llama-like model takes at work, from its config alone."""
     c = json.loads(hub.config(name).read_bytes())
     width, layers = c.get("hidden_size", 0), c.get("num_hidden_layers", 0)
-    inner, size = (c.get("intermediate_size") or 4 * width, 2 if devices.precision(p.precision) == "bfloat16" else 4)
+    inner, size = (c.get("intermediate_size") or 4 * width, 2 if machine.precision == "bfloat16" else 4)
     weights = layers * width * (3 * width + 3 * inner) + c.get("vocab_size", 0) * width
     lora = layers * p.lora_rank * (10 * width + 3 * inner) * 16
-    activations = layers * (12 * width + 5 * inner) * size * (4096 if devices.device().type == "cuda" else 1536)
+    activations = layers * (12 * width + 5 * inner) * size * (4096 if machine.device == "cuda" else 1536)
     return weights * size + (lora + activations if training else weights * size / 2)
 
 
-def check(p: Params) -> None:
+def _check_memory(p: Params, machine: Machine, name: str, training: bool) -> None:
+    need, have = _need(p, machine, name, training), machine.memory()
+    if need > have:
+        raise KmemError(f"{name} needs about {need / 1e9:.0f} GB, and this {machine.device} has {have / 1e9:.0f}.")
+
+
+def check_fit(p: Params, machine: Machine) -> None:
+    """Stop now if a template, LM1 or the memory would stop a fit later."""
+    rules = ["A rule."] * p.rules_per_story
+    tables.lm2_prompts(p, rules)
+    if tables.lm1_prompts(p, rules).prompt[:2].nunique() == 1:
+        raise KmemError("LM1's prompt template must use `rules`, or EM has nothing to learn.")
+    _check_memory(p, machine, p.lm1, training=True)
+
+
+def check(p: Params, machine: Machine) -> None:
     """Stop now if a file, a template, a model, the memory or an endpoint would stop the run later."""
     if p.my_stories:
         read_stories(p.my_stories)
-    rules = ["A rule."] * p.rules_per_story
-    tables.lm2_prompts(p, rules), tables.judge_prompt(p)
-    if tables.lm1_prompts(p, rules).prompt[:2].nunique() == 1:
-        raise KmemError("LM1's prompt template must use `rules`, or EM has nothing to learn.")
     if p.corpus not in ("koohii", "sample"):
-        splits.select(p)
+        splits.select(splits.read(p.corpus, machine.store), p, machine.store)
+    tables.judge_prompt(p)
+    check_fit(p, machine)
 
     local = [p.checker, ENCODER, *(bertscore.MODELS[name][0] for name in (p.bertscore, p.selector))]
-    for name in local + [p.moderation] * (p.moderation != "none" and not p.moderation_url):
+    if p.moderation != "none" and not p.moderation_url:
+        local.append(p.moderation)
+    for name in local:
         hub.config(name)
-    for name, training in [(p.lm1, True)] + [(p.judge, False)] * (p.judge != "none" and not p.judge_url):
-        if (need := _need(p, name, training)) > (have := devices.memory()):
-            raise KmemError(
-                f"{name} needs about {need / 1e9:.0f} GB, and this {devices.device()} has {have / 1e9:.0f}."
-            )
+    if p.judge != "none" and not p.judge_url:
+        _check_memory(p, machine, p.judge, training=False)
 
-    if servers := _endpoints(p):
-        (calls, tokens), where = expected_use(p), "; ".join(map(str, servers))
+    if servers := _endpoints(p, machine):
+        calls, tokens = expected_use(p, machine)
+        where = "; ".join(map(str, servers))
         print(f"With nothing cached, expect up to {calls:,} calls and {tokens:,} tokens at {where}.")
         if calls > p.max_calls or tokens > p.max_tokens:
             raise KmemError(f"That passes max_calls ({p.max_calls:,}) or max_tokens ({p.max_tokens:,}). Raise it.")
         for server in servers:
-            answered(server)
+            machine.store.get(answered, server)

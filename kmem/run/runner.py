@@ -3,52 +3,25 @@
 import json
 import logging
 import os
-import socket
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
-from kmem.params import Params, bundled, read_profile
+from kmem.params import NOTEBOOKS, bundled
 from kmem.run import settings
+from kmem.run.folder import of_run
 from kmem.support.errors import KmemError
 
 
-def launch(p: Params, *program: str) -> bool:
-    """Run a program in every process that the hardware parameters ask for. True on the main machine."""
-    from kmem.engine import devices
-
-    config = yaml.safe_load(Path(p.accelerate_config).read_bytes()) if p.accelerate_config else {}
-    if config and config["distributed_type"] != "MULTI_CPU":
-        command = ["accelerate.commands.launch", "--config_file", p.accelerate_config]
-    else:  # `accelerate launch` starts CPU processes only through MPI, so PyTorch's launcher starts them
-        machines = config.get("num_machines", 1)
-        each = config.get("num_processes", p.processes) // machines
-        if devices.device().type == "cuda" and each > devices.torch.cuda.device_count():
-            raise KmemError(f"processes is {each}, which is more than this machine's GPUs.")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = config.get("main_process_port") or free.getsockname()[1]
-        command = ["torch.distributed.run", f"--nproc-per-node={each}", f"--nnodes={machines}"]
-        command += [f"--node-rank={config.get('machine_rank', 0)}", f"--master-port={port}"]
-        command += [f"--master-addr={config.get('main_process_ip') or '127.0.0.1'}"]
-    threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // p.processes))}
-    if subprocess.run([sys.executable, "-m", *command, *program], env=threads | dict(os.environ)).returncode:
-        raise KmemError("A parallel process failed; its message is above. Finished stages are kept.")
-    return not config.get("machine_rank")
-
-
-def _execute(notebook: Path, folder: Path, values: dict[str, Any]) -> None:
+def _execute(notebook: Path, output: Path, record: Path, values: dict[str, Any]) -> None:
     import papermill
     from nbclient.exceptions import DeadKernelError
 
-    output, again = folder / "notebooks" / notebook.name, "Finished stages are kept, and a rerun resumes."
-    output.parent.mkdir(exist_ok=True)
-    record = folder / ".parts" / f"{notebook.stem}.json"
+    again = "Finished stages are kept, and a rerun resumes."
     began = time.time()
     try:
         papermill.execute_notebook(
@@ -84,31 +57,52 @@ def _own_kernel(folder: Path) -> None:
     os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("JUPYTER_PATH")]))
 
 
-def run(profiles: list[str], overrides: dict[str, Any]) -> None:
-    began, values = time.monotonic(), {k: v for name in profiles for k, v in read_profile(name).items()}
-    p = settings.parameters(values | overrides)
-    settings.use(p)
-    from kmem.run import preflight
+def _notebooks() -> list[Path]:
+    """The project's notebooks, with any that the user has added."""
+    folder = bundled("notebooks")
+    if missing := [name for name in NOTEBOOKS if not (folder / f"{name}.ipynb").exists()]:
+        raise KmemError(
+            f"{folder} lacks {missing[0]}.ipynb. If an older kmem copied these notebooks, "
+            "make new ones with `kmem init NEW_FOLDER`, and carry your changes over."
+        )
+    return sorted(folder.glob("[0-9]*.ipynb"))
 
-    preflight.check(p)
-    folder, os.environ["KMEM_CHECKED"] = settings.folder(p), settings.fingerprint(p)
-    (folder / ".parts").mkdir(parents=True, exist_ok=True)
+
+def run(profiles: list[str], overrides: dict[str, Any]) -> None:
+    began = time.monotonic()
+    values = {key: value for name in profiles for key, value in settings.read_profile(name).items()}
+    p = settings.with_corpus(settings.resolve(values | overrides))
+    notebooks = _notebooks()
+    folder = of_run(p)
+
+    from kmem.backends.machine import Machine
+    from kmem.run import preflight, processes
+    from kmem.run.notebooks import RESERVED
+
+    machine = Machine.from_params(p)
+    preflight.check(p, machine)
+    os.environ["KMEM_CHECKED"] = folder.fingerprint
     logging.getLogger("papermill").setLevel(logging.ERROR)  # it warns of every parameter not in the cell
     try:
-        lock = FileLock(folder / ".parts/runner").acquire(blocking=False)
+        lock = FileLock(folder.parts / "runner").acquire(blocking=False)
     except Timeout:
-        raise KmemError(f"Another run is writing to {folder}. Wait for it, or choose another run_dir.") from None
+        raise KmemError(f"Another run is writing to {folder.path}. Wait for it, or choose another run_dir.") from None
     with lock, tempfile.TemporaryDirectory() as scratch:
-        if (p.processes > 1 or p.accelerate_config) and not launch(p, "-m", "kmem.run.experiment", p.model_dump_json()):
-            return print("This machine's share is done. The results are on the main machine.")
+        folder.claim([*RESERVED, *(f"notebooks/{notebook.name}" for notebook in notebooks)])
+        in_parallel = p.processes > 1 or p.accelerate_config
+        if in_parallel and not processes.launch(p, machine.device, "-m", "kmem.run.processes", p.model_dump_json()):
+            print("This machine's share is done. The results are on the main machine.")
+            return
         _own_kernel(Path(scratch))
-        for notebook in sorted(bundled("notebooks").glob("[0-9]*.ipynb")):
+        for notebook in notebooks:
             print(f"\n== {notebook.stem}", flush=True)
-            _execute(notebook, folder, p.model_dump(mode="json"))
-    summary, seconds = json.loads((folder / "run.json").read_bytes()), time.monotonic() - began
+            with folder.replacing(f"notebooks/{notebook.name}") as output:
+                _execute(notebook, output, folder.parts / f"{notebook.stem}.json", p.model_dump(mode="json"))
+    summary = json.loads((folder.path / "run.json").read_bytes())
+    seconds = time.monotonic() - began
     print(f"\nFinished in {seconds:.0f} s. Its stages took {summary['seconds']:.0f} s when computed.")
     if p.corpus == "sample":
         print("These results are from the model-written sample, not from real learners.")
     for name, reason in summary["not_run"].items():
         print(f"Not run: {name} ({reason}).")
-    print(f"Report: {folder / 'report.html'}")
+    print(f"Report: {folder.path / 'report.html'}")

@@ -1,75 +1,142 @@
-"""From the values that a user gave to a run that is ready: checked parameters, a corpus and a folder."""
+"""From the values that a user gave to checked parameters that name a corpus."""
 
+import difflib
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from kmem.backends import hub
+import yaml
+from pydantic import ValidationError
+
 from kmem.corpus import koohii
-from kmem.params import FILES, PACKAGE, Hardware, Params, bundled, project, resolve
-from kmem.support import store
+from kmem.params import FILES, MOST_RULES, Params, bundled, project
 from kmem.support.errors import KmemError
 
-# These change no table, so they neither rename a run's folder nor outdate what is in it.
-ASIDE = set(Hardware.model_fields) - {"precision"} | {"my_stories", "kept"}
+LONGEST_RULE = 1000  # characters
 
 
-def use(p: Params) -> None:
-    """Point the store and the models at this run's cache and device."""
-    from kmem.engine import devices
+def read_profile(name: str) -> dict[str, Any]:
+    """The values in a YAML file, or in the file of that name in `params/`."""
+    path = Path(name) if name.endswith((".yaml", ".yml")) else bundled("params") / f"{name}.yaml"
+    if not path.is_file():
+        known = ", ".join(sorted(p.stem for p in bundled("params").glob("*.yaml")))
+        raise KmemError(f"There is no profile or YAML file {name!r}. The profiles are {known}.")
+    try:
+        values = yaml.safe_load(path.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise KmemError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise KmemError(f"{path} must hold lines of the form `name: value`.")
+    return values
 
-    store.root = cache(p)
-    devices.wanted = p.device
-    os.environ["USE_HUB_KERNELS"] = "NO"  # on a GPU, transformers would download unpinned code and run it
+
+def _located(name: str, value: Any) -> Path:
+    """A relative path is looked for here, then in the project's folder: a notebook runs in `notebooks/`."""
+    path = Path(str(value)).expanduser()
+    for place in (path, project() / path):
+        if place.exists():
+            return place.absolute()
+    raise KmemError(f"{name}: there is no file or folder {path.absolute()}.")
 
 
-def cache(p: Params) -> Path:
-    return Path(p.cache_dir or os.environ.get("KMEM_CACHE_DIR") or project() / "runs/.cache").expanduser().absolute()
+def _read_rules(given: Any) -> list[str]:
+    """One rule a line or an item. Empty lines, `#` comments, bullets and numbering go."""
+    if isinstance(given, list | tuple):
+        lines = [str(rule) for rule in given]
+    else:
+        from bs4 import UnicodeDammit
+
+        text = UnicodeDammit(_located("rules", given).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        lines = [line for line in (text or "").splitlines() if not line.lstrip().startswith("#")]
+        lines = [re.sub(r"^\s*(\d+[.)]|[-*•])\s", "", line) for line in lines]
+    rules = [" ".join(line.split()) for line in lines if line.strip()]
+    if not 2 <= len(rules) <= MOST_RULES or max(map(len, rules)) > LONGEST_RULE:
+        raise KmemError(
+            f"rules must hold 2 to {MOST_RULES} rules, one a line, of up to {LONGEST_RULE:,} characters each. "
+            f"It has {len(rules):,}."
+        )
+    folded = [rule.casefold() for rule in rules]
+    if repeated := [rule for rule in rules if folded.count(rule.casefold()) > 1]:
+        raise KmemError(f"rules has {repeated[0]!r} twice.")
+    return rules
 
 
-def parameters(overrides: dict[str, Any]) -> Params:
-    """Checked parameters that name a corpus. With none named and no way to download Koohii, the sample."""
-    p = resolve(overrides)
-    store.root = cache(p)
+def _with_rules(values: dict[str, Any], usual: Params) -> dict[str, Any]:
+    """K follows the user's rules, and so does rules_per_story where there are too few for it."""
+    rules = _read_rules(values["rules"])
+    if str(values.get("K", usual.K)) not in (str(usual.K), str(len(rules))):
+        raise KmemError(f"K is {values['K']}, but there are {len(rules)} rules. Leave K out.")
+    return {"rules_per_story": min(usual.rules_per_story, len(rules) - 1)} | values | {"rules": rules, "K": len(rules)}
+
+
+def _parsed(values: dict[str, Any]) -> Params:
+    for name in values:
+        if name not in Params.model_fields:
+            names = {known.lower(): known for known in Params.model_fields}
+            close = difflib.get_close_matches(str(name).lower(), names, n=1)
+            hint = f"Did you mean {names[close[0]]!r}?" if close else "`kmem params` lists them."
+            raise KmemError(f"Unknown parameter {name!r}. {hint}")
+    if isinstance(values.get("ablate_K"), str | int):  # as typed after -p: 5,15 or [5, 15]
+        values = values | {"ablate_K": re.findall(r"[^\s,\[\]]+", str(values["ablate_K"]))}
+    try:
+        return Params(**values)
+    except ValidationError as error:
+        problems = (f"{e['loc'][0]} = {e['input']!r}: {e['msg']}" for e in error.errors())
+        raise KmemError(f"Impossible parameter. {'; '.join(problems)}.") from None
+
+
+def _problem(p: Params) -> str:
+    """What is wrong with parameters that are each possible alone."""
+    if not all(p.rules_per_story <= K <= MOST_RULES for K in (p.K, *p.ablate_K)):
+        return (
+            f"K and ablate_K must be more than rules_per_story ({p.rules_per_story}), "
+            f"or every story would get every rule, and at most {MOST_RULES}"
+        )
+    if 0 < p.block_learners < 10:
+        return "block_learners must be 0, or at least 10 so that the block can be split"
+    if p.lm2 != "catalogue" and not (p.lm2_url or os.environ.get("OPENAI_BASE_URL")):
+        return (
+            f"lm2 is {p.lm2!r}, which needs an address in lm2_url "
+            "(OpenAI's is https://api.openai.com/v1). The keyless LM2 is 'catalogue'"
+        )
+    for name in ("lm2_url", "judge_url", "moderation_url"):
+        if not re.fullmatch(r"(https?://[^\s@?]+)?", getattr(p, name)):
+            return f"{name} must be an http(s) address, with no password or key in it"
+    return ""
+
+
+def profile(name: str) -> Params:
+    """A profile as it stands, whatever rules of its own it names."""
+    return _parsed(read_profile(name) | {"rules": ()})
+
+
+def resolve(overrides: dict[str, Any]) -> Params:
+    """The profile's values with `overrides` on top, checked. None leaves a value as the profile has it."""
+    overrides = {name: value for name, value in overrides.items() if value is not None}
+    name = str(overrides.get("profile", "quick"))
+    values = read_profile(name) | overrides
+    if values.get("rules"):
+        values = _with_rules(values, profile(name))
+    for name, words in FILES.items():
+        if values.get(name, words[0]) not in words:
+            values[name] = str(_located(name, values[name]))
+    values = {name: str(value) if isinstance(value, Path) else value for name, value in values.items()}
+    p = _parsed(values)
+    if problem := _problem(p):
+        raise KmemError(f"Impossible parameter. {problem}.")
+    return p
+
+
+def with_corpus(p: Params) -> Params:
+    """With no corpus named it is Koohii or, if that cannot be downloaded, the sample."""
     if p.corpus in ("", "koohii"):
         try:
             for name in koohii.FILES:
-                koohii.fetch(name)
+                koohii.fetch(name, p.cache())
         except koohii.Unreachable as error:
             if p.corpus:
                 raise
             print(f"{error}\nGoing on with the bundled sample, whose stories are model-written.")
             return p.model_copy(update={"corpus": "sample"})
     return p.model_copy(update={"corpus": p.corpus or "koohii"})
-
-
-def folder(p: Params) -> Path:
-    """`runs/<profile>`, followed by whatever differs from that profile."""
-    if p.run_dir:
-        chosen = Path(p.run_dir).expanduser().resolve()
-        if chosen == bundled("notebooks").parent.resolve():
-            raise KmemError("run_dir is the project's own folder, whose notebooks would be overwritten.")
-        return chosen
-    usual = resolve({"profile": p.profile}).model_dump()
-    usual["corpus"] = usual["corpus"] or "koohii"
-    changed = {name: value for name, value in p if name not in ASIDE and value != usual[name]}
-    parts = (v if v == "sample" else f"{k}{'-' * isinstance(v, str)}{_short(v)}" for k, v in changed.items())
-    label = "-".join([Path(p.profile).stem, *parts])
-    safe = re.sub(r"[^\w.-]+", "_", label)[:70]
-    exact = safe == label and all(_short(v) == str(v) for v in changed.values())
-    return project() / "runs" / (safe if exact else f"{safe}-{store.digest(changed)[:6]}")
-
-
-def _short(value: Any) -> str:
-    return Path(value).name if isinstance(value, str) else str(value)
-
-
-def fingerprint(p: Params) -> str:
-    """What a run's outputs depend on: its parameters, the files that they name, and kmem itself."""
-    named = [Path(getattr(p, name)) for name in FILES.keys() - ASIDE if getattr(p, name) not in FILES[name]]
-    files = [f for path in (PACKAGE, *sorted(named)) for f in (path, *sorted(path.rglob("*"))) if f.is_file()]
-    sums = [store.checksum(f) for f in files if f.suffix != ".pyc" and not f.name.startswith(".")]
-    models = [p.lm1, p.judge, p.moderation, p.checker, p.luar_crud, p.luar_mud]
-    local = [hub.locate(name) for name in models if Path(name).expanduser().is_dir()]
-    return store.digest(p.model_dump(exclude=ASIDE), sums, local)

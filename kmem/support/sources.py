@@ -13,7 +13,7 @@ _SOURCES = {module: path.read_bytes() for module, path in _PATHS.items()}  # as 
 
 @cache
 def _imports(module: str) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for node in ast.walk(ast.parse(_SOURCES[module])):
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)

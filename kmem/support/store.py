@@ -23,6 +23,7 @@ from kmem.support import files, progress, sources
 from kmem.support.errors import KmemError
 
 FORMAT = 1
+REPLIES = "reply"  # the folder of endpoints' replies, which were paid for and cannot be computed again
 T = TypeVar("T")
 
 

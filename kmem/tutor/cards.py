@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from kmem.corpus.reading import MAX_STORY_CHARS
 from kmem.params import project
-from kmem.support import store
+from kmem.support import files
 from kmem.support.errors import KmemError
 from kmem.tutor.suggestions import Tutor
 
@@ -38,7 +38,7 @@ def keep(path: Path, card: dict) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_name(f".{path.name}.lock")):
         cards = kept(path) | {card["kanji"]: card}
-        store.write(path, json.dumps({"format": 1, "cards": cards}, ensure_ascii=False, indent=1))
+        files.write(path, json.dumps({"format": 1, "cards": cards}, ensure_ascii=False, indent=1))
 
 
 def for_deck(teacher: Tutor, saved: dict[str, dict], add: Sequence[str] = ()) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from kmem.corpus import glyphs
 from kmem.output.render import inert
 from kmem.support import keywords
 from kmem.support.errors import KmemError
+from kmem.traits import followed
 from kmem.tutor import cards, style
 from kmem.tutor.naming import Unnamed
 from kmem.tutor.suggestions import Tutor
@@ -36,12 +37,12 @@ class Coach:
         self.kanji, self.meaning, self.words = (
             w.Text(description=name, continuous_update=False) for name in ("Kanji", "Meaning", "Keywords")
         )
-        self.ticks = [w.Checkbox(indent=False, layout=w.Layout(width="24px", flex="none")) for _ in teacher.model.rules]
+        self.ticks = [w.Checkbox(indent=False, layout=w.Layout(width="24px", flex="none")) for _ in teacher.model.texts]
         self.draft = w.Textarea(placeholder="Write your story here", rows=3, layout=w.Layout(width="98%"))
         self.picture, self.feedback, self.status, self.offers = _html(), _html(), _html(), w.VBox()
         rules = [
             w.HBox([tick, _html(f"<b>{inert(rule)}</b> {inert(style.question(rule))}")])
-            for tick, rule in zip(self.ticks, teacher.model.rules)
+            for tick, rule in zip(self.ticks, teacher.model.texts)
         ]
         self.panel = w.VBox(
             [
@@ -75,7 +76,7 @@ class Coach:
         card = cards.kept(self.path).get(kanji, {})
         self.picture.value, self.offers.children = glyphs.svg(kanji), []
         favourites = self.teacher.liked or self.teacher.favourites(kanji)[:1]
-        for tick, rule in zip(self.ticks, self.teacher.model.rules):
+        for tick, rule in zip(self.ticks, self.teacher.model.texts):
             tick.value = rule in favourites
         self.meaning.value, self.words.value = card.get("meaning", ""), "; ".join(card.get("keywords", []))
         self.draft.value = card.get("story", "")
@@ -91,7 +92,7 @@ class Coach:
 
     def suggest(self) -> None:
         about, self.status.value = self.describe(), "Writing…"
-        rules = list(compress(self.teacher.model.rules, (tick.value for tick in self.ticks)))
+        rules = list(compress(self.teacher.model.texts, (tick.value for tick in self.ticks)))
         offers, self.seed = (self.teacher.suggest(about, rules, seed=self.seed).to_dict("records"), self.seed + 1)
         self.offers.children, self.status.value = [self._offer(offer) for offer in offers], ""
 
@@ -113,9 +114,9 @@ class Coach:
         named = f"<b>Missing:</b> {inert(', '.join(missing))}." if missing else "Every keyword is named."
         self.feedback.value = named
         if not self.draft.value[-1].isalpha() or not missing:  # between words, so that typing stays quick
-            z = style.followed(model, style.evidence(model, self.about.assign(story=story)))[0]
+            z = followed(style.evidence(model, self.about.assign(story=story)), model.p.rules_per_story)[0]
             self.feedback.value = (
-                f"{named} <b>Follows:</b> {inert(' '.join(compress(model.rules, z)) or 'no rule yet.')}"
+                f"{named} <b>Follows:</b> {inert(' '.join(compress(model.texts, z)) or 'no rule yet.')}"
             )
 
     def keep(self) -> None:

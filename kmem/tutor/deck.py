@@ -10,7 +10,7 @@ from pathlib import Path
 import genanki
 import pandas as pd
 
-from kmem.support import store
+from kmem.support import files
 from kmem.support.errors import KmemError
 
 # Anki updates a note only while these ids and the model's fields stay the same.
@@ -68,7 +68,7 @@ def write_deck(cards: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         tags = [f"kmem::{source}"] + (["kmem::model-written"] if _MARKS[source] else [])
         deck.add_note(genanki.Note(model, fields, tags=tags, guid=genanki.guid_for("kmem", kanji), due=position))
     try:
-        with store.atomic(Path(path)) as scratch:
+        with files.atomic(Path(path)) as scratch:
             genanki.Package(deck).write_to_file(scratch)
     except OSError as error:
         raise KmemError(f"Cannot write the deck to {path} ({error.strerror}).") from None

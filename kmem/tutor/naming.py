@@ -9,8 +9,8 @@ from functools import cached_property
 import pandas as pd
 
 from kmem.corpus import glyphs
+from kmem.model import Model
 from kmem.support.errors import KmemError
-from kmem.tutor.fitted import Fitted
 
 LONGEST = 300  # characters in a kanji, its meaning and its keywords together
 
@@ -26,7 +26,7 @@ class Unnamed(KmemError):
 
 @dataclass
 class Names:
-    model: Fitted
+    model: Model
     own: pd.DataFrame
     given: dict[str, str]  # components that the learner has named
 

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from kmem import prompts
 from kmem.backends.chat import UNFINISHED, Chat
-from kmem.beyond import selection
+from kmem.beyond import plus
+from kmem.model import Model
+from kmem.prompts import Template
 from kmem.support import keywords
 from kmem.support.errors import KmemError
 from kmem.tutor import style
-from kmem.tutor.fitted import Fitted
 from kmem.tutor.naming import Names
 from kmem.tutor.style import Style
 
@@ -24,7 +24,7 @@ NO_STORIES = pd.DataFrame(columns=["kanji", "meaning", "keywords", "story"])
 
 @dataclass
 class Tutor:
-    model: Fitted
+    model: Model
     own: pd.DataFrame = field(default_factory=lambda: NO_STORIES)
     liked: Sequence[str] = ()
     names: dict[str, str] = field(default_factory=dict)  # components that the learner has named
@@ -46,7 +46,7 @@ class Tutor:
     def favourites(self, kanji: str) -> list[str]:
         """The rules, likeliest first for this learner on this kanji."""
         logits = self.style.h + self.model.traits.of_kanji([kanji])[0]
-        return [self.model.rules[k] for k in np.argsort(-logits, kind="stable")]
+        return [self.model.texts[k] for k in np.argsort(-logits, kind="stable")]
 
     def suggest(
         self, about: pd.DataFrame, rules: Sequence[str] | None = None, count: int = 3, seed: int = 0
@@ -62,7 +62,7 @@ class Tutor:
             pool = list(self.liked if rules is None else rules)
             size = min(self.model.p.rules_per_story, len(pool))
         asked = [
-            sorted((pool[(n * size + i) % len(pool)] for i in range(size)), key=self.model.rules.index)
+            sorted((pool[(n * size + i) % len(pool)] for i in range(size)), key=self.model.texts.index)
             for n in range(count)
         ]
         found: dict[int, str] = {}
@@ -81,7 +81,7 @@ class Tutor:
         """(row, story) for every draft that names all its words, best first."""
         p, turn = self.model.p, seed * ROUNDS + attempt
         if self.writer:
-            texts = prompts.for_stories(p.model_copy(update={"prompt": "long"}), rows, asked)
+            texts = Template.load("long", subject=p.subject).for_stories(rows, asked)
             replies = self.writer.write([f"{text}\n\n(Draft {turn + 1}.{n + 1})" for n, text in enumerate(texts)])
             wanted = keywords.wanted(rows)[0]
             return [
@@ -95,5 +95,5 @@ class Tutor:
             "nudge": p.nudge + 2 * attempt,
             "guidance": p.guidance / 2 / (1 + attempt),  # gentler than in scoring, since people read these
         }
-        table = selection.ranked(p.model_copy(update=settings), self.model.lm, rows, asked, self.model.library)
+        table = plus.keyless_selector(self.model, **settings).ranked(self.model.lm1, rows, asked)
         return list(zip(table.row[table.passed], table.story[table.passed]))

@@ -1,0 +1,78 @@
+"""Fitting a model, and finding one that was fitted: `kmem.fit` and `kmem.load`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from kmem import em, saving
+from kmem.backends.machine import Machine
+from kmem.beyond import plus
+from kmem.corpus import splits
+from kmem.lm1 import LM1
+from kmem.lm2 import LM2
+from kmem.model import Model
+from kmem.params import Hardware, Params, project
+from kmem.run import settings
+from kmem.support.errors import KmemError
+
+FOLDERS = {"EM": "em_model", "EM+": "model"}  # in a run
+KINDS: dict[str, type[Model]] = {"EM": Model, "EM+": plus.Plus}
+LARGEST_FIRST = ["paper", "reference", "quick"]
+
+
+def fitted(name: str, p: Params, machine: Machine, source: splits.Source | None = None) -> Model:
+    method = em.fit if name == "EM" else plus.fit
+    return method(p, splits.load(p, machine, source), LM1.from_params(p, machine), LM2.from_params(p, machine))
+
+
+def _check_name(name: str) -> None:
+    if name not in FOLDERS:
+        raise KmemError(f"The methods are 'EM' and 'EM+', not {name!r}.")
+
+
+def fit(stories: splits.Source, method: str = "EM", **parameters: Any) -> Model:
+    """Fit the paper's EM, or EM+, to a file, a DataFrame, "koohii" or "sample". Any parameter can be named.
+
+    All the stories are used, unless a profile or a parameter thins them.
+    """
+    from kmem.run import preflight
+
+    _check_name(method)
+    whole = {} if "profile" in parameters else {"block_learners": 0}
+    named = isinstance(stories, str | Path)
+    corpus = {"corpus": stories if named else ""}
+    p = settings.resolve(whole | parameters | corpus | {"ablate_K": ()})
+    machine = Machine.from_params(p)
+    preflight.check_fit(p, machine)
+    return fitted(method, p, machine, None if named else stories)
+
+
+def find(run: str | Path | None, name: str) -> Path:
+    """A model's own folder: the one given, or in the run given, else in the largest or latest run in `runs/`."""
+    _check_name(name)
+    if run:
+        path = Path(run).expanduser()
+        places = [path / FOLDERS[name], path]
+    else:
+        path = project() / "runs"
+        places = [path / profile / FOLDERS[name] for profile in LARGEST_FIRST]
+        others = [*path.glob(f"*/{FOLDERS[name]}"), *path.glob(f"*/earlier/*/{FOLDERS[name]}")]
+        places += sorted(others, key=os.path.getmtime, reverse=True)
+    found = [place for place in places if (place / saving.RECORD).exists()]
+    if not found and (path / FOLDERS["EM+"] / saving.RECORD).exists():
+        raise KmemError(f"{path} holds only EM+. Ask for that by name, or run it again to fit EM too.")
+    if not found:
+        raise KmemError(
+            f"There is no fitted {name} model in {path}. Make one first with `./run_all.sh` or `kmem run` "
+            "(`kmem run smoke` makes a toy one in minutes), or name a finished run."
+        )
+    real = (place for place in found if not saving.read_record(place)["sample"])
+    return next(real, found[0])
+
+
+def load(run: str | Path | None = None, name: str = "EM", **hardware: Any) -> Model:
+    """A run's EM or EM+, or the model in a folder that `Model.save` wrote. `device` and the like can be named."""
+    folder = find(run, name)
+    if unknown := hardware.keys() - Hardware.model_fields.keys():
+        raise KmemError(f"A fitted model's {', '.join(unknown)} cannot be changed.")
+    return saving.load(folder, Machine.from_params(settings.resolve(hardware)), KINDS)
