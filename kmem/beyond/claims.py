@@ -1,12 +1,13 @@
 """The claims about EM and EM+, each judged from a run's tables against a bar that was fixed beforehand."""
 
-import numpy as np
 import pandas as pd
 
 from kmem.beyond.personal import name
 from kmem.corpus.splits import HISTORY
+from kmem.evaluation.intervals import NO_INTERVAL
 
-_OVER_SFT, _OVER_COLD = (f"{name(HISTORY)} minus SFT + selection, later stories", f"{name(HISTORY)} minus {name(0)}")
+_OVER_SFT = f"{name(HISTORY)} minus SFT + selection, later stories"
+_OVER_COLD = f"{name(HISTORY)} minus {name(0)}"
 
 # claim, row, metric, the least value that meets it (for a loss, the most), and whether zero must be excluded
 BARS = [
@@ -38,24 +39,60 @@ SAYS = {
 }
 
 
+# The verdicts that decide nothing, and why.
+UNDECIDED = {"no verdict": NO_INTERVAL, "not measured": "this run has no such score"}
+
+
+def _target(metric: str, bar: float, excludes_zero: bool) -> str:
+    if bar or not excludes_zero:
+        return f"{bar:g} or more"
+    return "below 0" if metric == "loss" else "above 0"
+
+
+def _verdict(value: float, low: float, high: float, metric: str, bar: float, excludes_zero: bool) -> str:
+    if pd.isna(value):
+        return "not measured"
+    if excludes_zero and (pd.isna(low) or pd.isna(high)):
+        return "no verdict"
+    reached = value <= bar if metric == "loss" else value >= bar
+    clear = high < 0 if metric == "loss" else low > 0
+    return "met" if reached and (clear or not excludes_zero) else "not met"
+
+
 def judge(scores: pd.DataFrame) -> pd.DataFrame:
-    found, rows = scores.drop_duplicates(["row", "metric"]).set_index(["row", "metric"]), []
-    for claim, row, metric, bar, clear in BARS:
-        if (row, metric) in found.index:
-            value, low, high = found.loc[(row, metric), ["value", "low", "high"]]
-            sign = -1 if metric == "loss" else 1
-            met = sign * value >= bar and (not clear or np.minimum(sign * low, sign * high) > 0)
-            target = f"{bar:g} or more" if bar or not clear else "below 0" if sign < 0 else "above 0"
-            rows.append((claim, row, metric, target, value, low, high, "met" if met else "not met"))
-    return pd.DataFrame(rows, columns=["claim", "comparison", "measure", "target", "value", "low", "high", "verdict"])
+    """A row for each of BARS: met, not met, or one of UNDECIDED with the reason as its note."""
+    found = scores.drop_duplicates(["row", "metric"]).set_index(["row", "metric"])[["value", "low", "high"]]
+    found = found.reindex([(row, metric) for _, row, metric, _, _ in BARS]).astype(float)
+    rows = []
+    for (claim, row, metric, bar, excludes_zero), (value, low, high) in zip(BARS, found.to_numpy()):
+        verdict = _verdict(value, low, high, metric, bar, excludes_zero)
+        note = f"{verdict.capitalize()}: {UNDECIDED[verdict]}" if verdict in UNDECIDED else ""
+        rows.append((claim, row, metric, _target(metric, bar, excludes_zero), value, low, high, verdict, note))
+    columns = ["claim", "comparison", "measure", "target", "value", "low", "high", "verdict", "note"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _targets(count: int) -> str:
+    return "1 target" if count == 1 else f"{count} targets"
 
 
 def findings(judged: pd.DataFrame) -> list[str]:
-    """A sentence for each claim, with its first figure."""
+    """For each claim, how its targets fared, and its first figure."""
     lines = []
     for claim, own in judged.groupby("claim", sort=False):
-        met, first = int((own.verdict == "met").sum()), own.iloc[0]
-        interval = f" ({first.low:.3f} to {first.high:.3f})" if np.isfinite(first.low) else ""
-        figure = f"{SAYS[str(claim)]} {first.value:.3f}{interval}; the target is {first.target}."
-        lines.append(f"“{claim}”: {met} of {len(own)} targets met. {figure}")
+        verdicts = own.verdict.tolist()
+        decided = verdicts.count("met") + verdicts.count("not met")
+        tally = []
+        if decided:
+            tally.append(f"{verdicts.count('met')} of {_targets(decided)} met")
+        if "no verdict" in verdicts:
+            tally.append(f"no verdict on {_targets(verdicts.count('no verdict'))} ({NO_INTERVAL})")
+        if "not measured" in verdicts:
+            tally.append(f"{_targets(verdicts.count('not measured'))} not measured")
+        line = f"“{claim}”: {'; '.join(tally)}."
+        first = own.iloc[0]
+        if pd.notna(first.value):
+            interval = f" ({first.low:.3f} to {first.high:.3f})" if pd.notna(first.low) else ""
+            line += f" {SAYS[str(claim)]} {first.value:.3f}{interval}; the target is {first.target}."
+        lines.append(line)
     return lines
