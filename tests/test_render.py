@@ -43,9 +43,8 @@ def shown(table):
 def test_html_shows_text_as_text_and_credits_it():
     page = BeautifulSoup(render.html(STORIES, credit=True), "html.parser")
     assert [row("td")[3].text for row in page.tbody("tr")] == HOSTILE
-    assert {tag.name for tag in page.find_all()} == set(
-        ["div", "table", "thead", "tbody", "tr", "th", "td", "a", "span", "p"]
-    )
+    tags = {"div", "table", "thead", "tbody", "tr", "th", "td", "a", "span", "p"}
+    assert {tag.name for tag in page.find_all()} == tags
     address = r"https://kanji\.koohii\.com/(profile|study/kanji)/[\w%.~-]+"
     assert all(re.fullmatch(address, a["href"]) for a in page("a"))
     assert len(page("a")) == 2 * len(HOSTILE) and "CC BY-NC-SA" in page.text

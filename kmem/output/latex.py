@@ -8,6 +8,7 @@ import re
 import textwrap
 from itertools import groupby
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 import pandas as pd
@@ -21,10 +22,12 @@ PACKAGES = r"\usepackage{adjustbox,array,booktabs,longtable,makecell}"
 
 # Sizes are in characters and lines of \footnotesize, on the narrow page of LaTeX's `article`.
 PAGE_WIDTH = 78
-FLOAT_HEIGHT = 44
+FLOAT_HEIGHT = 52
 GAP = 1.5  # between columns
 FLOAT_PANEL = 10  # columns of numbers: the paper's Table 2 has ten
 LONG_PANEL = 6
+
+ABOUT = ["learner", "kanji", "meaning", "keywords"]
 
 _GROUPED = re.compile(r"(BERTScore|ROUGE|LUAR|AUC|Published|Rule(?= \d+$))[ -](.+)")
 _ESCAPES = {
@@ -45,12 +48,12 @@ _ESCAPES = {
 
 
 def _escaped(words: str, width: float = PAGE_WIDTH / 2) -> str:
-    """Text as text, in which a word too long for `width` can be broken."""
+    """Text as text, in which a word can be broken if in capitals it would be too long for `width`."""
 
     def breakable(word: re.Match[str]) -> str:
         return "\u200b".join(re.findall(".{1,4}", word[0]))
 
-    too_long = rf"[!-~]{{{max(5, int(width))},}}"
+    too_long = rf"[!-~]{{{max(5, int(0.7 * width))},}}"
     return re.sub(too_long, breakable, words.strip()).translate(str.maketrans(_ESCAPES))
 
 
@@ -77,6 +80,9 @@ def _cells(table: pd.DataFrame) -> tuple[pd.DataFrame, list[bool]]:
         cells = grid.reset_index(names="")
         return cells, [name != "" for name in cells]
     table = layout.with_printed_metrics(table).drop(columns="note", errors="ignore").reset_index(drop=True)
+    if {*ABOUT, "story"} <= set(table):  # in one column, to leave room for the story
+        lines = [f"{s.learner}\n{s.kanji} {s.meaning}\n({text(s.keywords)})" for s in table.itertuples()]
+        table = table.assign(learner=lines).drop(columns=ABOUT[1:]).rename(columns={"learner": "learner and kanji"})
     if "prompt" in table:  # a row for each line, since a page cannot break inside a row
         table = table.assign(prompt=table.prompt.str.split("\n")).explode("prompt")
         table.loc[table.index.duplicated(), table.columns != "prompt"] = None
@@ -97,27 +103,39 @@ def _panels(cells: pd.DataFrame, numeric: list[bool], most: int) -> list[tuple[p
     return panels
 
 
-def _widths(cells: pd.DataFrame, numeric: list[bool], least: float) -> np.ndarray:
-    """Numbers get the width that they need. Text shares the rest, or `least`, and only its widest columns wrap."""
-    needs = []
+def _length(words: str) -> int:
+    """A kanji is as wide as two letters."""
+    return sum(2 if east_asian_width(character) in ("W", "F") else 1 for character in words)
+
+
+def _widths(cells: pd.DataFrame, numeric: list[bool], shrinks: bool) -> np.ndarray:
+    """Numbers get the width that they need, and text shares the rest. A table that `shrinks` may outgrow the page."""
+    whole, longest_word = [], []
     for name, column in cells.items():
-        lines = [*_heading(str(name))[1], *"\n".join(column).split("\n")]
-        needs.append(max(len(line.encode("shift_jis", "replace")) for line in lines) + 1.0)  # a kanji counts as two
-    widths, words = np.array(needs), ~np.array(numeric)
-    room = max(least, PAGE_WIDTH - GAP * (len(widths) - 1) - (widths[~words] - 1).sum())
-    shares = np.sqrt(widths)
-    for scale in np.geomspace(40, 0.1, 200):
-        wrapped = np.minimum(widths, scale * shares)
-        if wrapped[words].sum() <= room:
+        content = "\n".join([*_heading(str(name))[1], *column])
+        whole.append(max(map(_length, content.split("\n"))) + 1)
+        longest_word.append(max(map(_length, content.split()), default=0) + 1)
+    widths = np.array(whole, float)
+    words = ~np.array(numeric)
+    most = widths[words]
+    least = np.minimum(longest_word, 12)[words]
+    room = PAGE_WIDTH - GAP * (len(widths) - 1) - (widths[~words] - 1).sum()
+    room = max(room, 1.3 * least.sum() if shrinks else 10)
+    for scale in np.geomspace(40, 0.1, 200):  # narrow the widest columns first, until all fit
+        shared = np.clip(scale * np.sqrt(most), least, most)
+        if shared.sum() <= room:
             break
-    return np.where(words, wrapped, widths)
+    else:
+        shared *= room / shared.sum()
+    widths[words] = shared
+    return widths
 
 
-def _height(cells: pd.DataFrame, widths: np.ndarray) -> int:
+def _height(cells: pd.DataFrame, widths: np.ndarray) -> float:
     def lines(cell: str, width: float) -> int:
         return sum(max(1, len(textwrap.wrap(line, max(1, int(width))))) for line in cell.split("\n"))
 
-    return 4 + sum(max(map(lines, row, widths)) for row in cells.itertuples(index=False))
+    return 5 + sum(0.2 + max(map(lines, row, widths)) for row in cells.itertuples(index=False))
 
 
 def _number(cell: str) -> str:
@@ -128,13 +146,15 @@ def _number(cell: str) -> str:
     return r"\makecell[tr]{" + r"\\[-2pt]\scriptsize{}".join([value, *interval]) + "}"
 
 
-def _header(names: pd.Index) -> pd.Index:
+def _header(names: pd.Index, numeric: list[bool], widths: np.ndarray) -> pd.Index:
     """One row of headings, or two where some are grouped, with a rule under each group."""
     groups, headings = [], []
-    for group, lines in map(_heading, names):
+    for (group, lines), number, width in zip(map(_heading, names), numeric, widths):
         groups.append(group)
-        stacked = r"\\".join(map(_escaped, lines))
-        headings.append(rf"\makecell[br]{{{stacked}}}" if len(lines) > 1 else stacked)
+        if number and len(lines) > 1:
+            headings.append(r"\makecell[br]{" + r"\\".join(map(_escaped, lines)) + "}")
+        else:
+            headings.append(_escaped(" ".join(lines), width))
     if not any(groups):
         return pd.Index(headings)
     rules = ""
@@ -154,7 +174,7 @@ def _tabular(cells: pd.DataFrame, numeric: list[bool], widths: np.ndarray, **opt
         else:
             columns.append([_escaped(cell, width) for cell in column])
             formats += rf">{{\raggedright\arraybackslash}}p{{{width / PAGE_WIDTH:.3f}\linewidth}}"
-    style = pd.DataFrame(zip(*columns), columns=_header(cells.columns)).style.hide(axis="index")
+    style = pd.DataFrame(zip(*columns), columns=_header(cells.columns, numeric, widths)).style.hide(axis="index")
     return style.to_latex(column_format=f"@{{}}{formats}@{{}}", hrules=True, multicol_align="c", **options).strip()
 
 
@@ -166,10 +186,10 @@ def tex(table: pd.DataFrame, title: str, label: str, credit: bool) -> str:
     if layout.holds_scores(table) and table.low.notna().any():
         notes.insert(0, "Brackets hold 95% intervals")
     foot = [r"\smallskip\raggedright", *(_escaped(note.rstrip(".")) + r".\par" for note in notes)]
-    small = r"\footnotesize\setlength{\tabcolsep}{3pt}"
+    small = r"\footnotesize\setlength{\tabcolsep}{3pt}\setlength{\extrarowheight}{2pt}"
     cells, numeric = _cells(table)
 
-    panels = [(*panel, _widths(*panel, least=30)) for panel in _panels(cells, numeric, FLOAT_PANEL)]
+    panels = [(*panel, _widths(*panel, shrinks=True)) for panel in _panels(cells, numeric, FLOAT_PANEL)]
     if sum(_height(own, widths) for own, _, widths in panels) + len(notes) <= FLOAT_HEIGHT:
         lines = [r"\begin{table*}", r"\centering", rf"\caption{{{caption}}}", rf"\label{{{label}}}", small]
         for panel in panels:
@@ -178,7 +198,7 @@ def tex(table: pd.DataFrame, title: str, label: str, credit: bool) -> str:
 
     lines = [r"% In a two-column paper, put \onecolumn before this table.", r"\begingroup" + small]
     for n, (own, numbers) in enumerate(_panels(cells, numeric, LONG_PANEL)):
-        widths = _widths(own, numbers, least=10)
+        widths = _widths(own, numbers, shrinks=False)
         if n == 0:
             lines.append(_tabular(own, numbers, widths, environment="longtable", caption=caption, label=label))
         else:  # longtable counts a panel as a table, even with no caption
