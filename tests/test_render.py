@@ -112,6 +112,7 @@ def every_kind():
         "hostile": STORIES.assign(story=[f"\n{text}\n\n\x00\x0c{text}" for text in HOSTILE]),
         "stories": stories.assign(meaning="rest", keywords="person; tree", prediction=tale, top_rules="1, 2, 10"),
         "rules": stories.assign(**{f"rule_{k}": -1.5 for k in range(1, 16)}),
+        "clusters": stories.head(3).assign(**{f"rule_{k}": -1.5 for k in range(1, 16)}),
         "kanji": pd.DataFrame({"story": ["木の下で人が休む" * 40, "https://example.org/" + "m" * 200]}),
         "prompt": pd.DataFrame({"use": ["judge"], "prompt": [f"{tale}\n\n" * 70]}),
         "empty": scores([], []),
