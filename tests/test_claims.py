@@ -27,13 +27,14 @@ def judged(*scores):
     ],
 )
 def test_a_claim_needs_its_bar_and_an_interval_clear_of_zero(score, verdict):
-    assert judged(score).set_index(["comparison", "measure"]).verdict[score[:2]] == verdict
+    another = (score[0], "diversity", 0.5, 0.4, 0.6)
+    assert judged(score, another).set_index(["comparison", "measure"]).verdict[score[:2]] == verdict
 
 
 def test_two_learners_give_no_verdict_and_say_why():
     gain = intervals.estimate(["a", "b"], np.array([[0.2, 1], [0.3, 1]]), None, 200, 0)
-    first = judged(("EM minus SFT", "bertscore_f1", *gain)).iloc[0]
-    assert first.verdict == "no verdict" and "6 or more learners" in first.note
+    table = judged(*((row, metric, *gain) for _, row, metric, _, _ in claims.BARS))
+    assert set(table.verdict) == {"no verdict"} and table.note.str.contains("6 or more learners").all()
 
 
 def test_a_claim_whose_row_is_missing_stays_in_the_table():

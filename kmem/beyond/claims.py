@@ -50,9 +50,7 @@ def _target(metric: str, bar: float, excludes_zero: bool) -> str:
 
 
 def _verdict(value: float, low: float, high: float, metric: str, bar: float, excludes_zero: bool) -> str:
-    if pd.isna(value):
-        return "not measured"
-    if excludes_zero and (pd.isna(low) or pd.isna(high)):
+    if excludes_zero and pd.isna(low):
         return "no verdict"
     reached = value <= bar if metric == "loss" else value >= bar
     clear = high < 0 if metric == "loss" else low > 0
@@ -63,9 +61,15 @@ def judge(scores: pd.DataFrame) -> pd.DataFrame:
     """A row for each of BARS: met, not met, or one of UNDECIDED with the reason as its note."""
     found = scores.drop_duplicates(["row", "metric"]).set_index(["row", "metric"])[["value", "low", "high"]]
     found = found.reindex([(row, metric) for _, row, metric, _, _ in BARS]).astype(float)
+    enough_learners = set(scores.row[scores.low.notna()])  # or no score in the row would have an interval
     rows = []
     for (claim, row, metric, bar, excludes_zero), (value, low, high) in zip(BARS, found.to_numpy()):
-        verdict = _verdict(value, low, high, metric, bar, excludes_zero)
+        if pd.isna(value):
+            verdict = "not measured"
+        elif row not in enough_learners:
+            verdict = "no verdict"
+        else:
+            verdict = _verdict(value, low, high, metric, bar, excludes_zero)
         note = f"{verdict.capitalize()}: {UNDECIDED[verdict]}" if verdict in UNDECIDED else ""
         rows.append((claim, row, metric, _target(metric, bar, excludes_zero), value, low, high, verdict, note))
     columns = ["claim", "comparison", "measure", "target", "value", "low", "high", "verdict", "note"]
