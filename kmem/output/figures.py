@@ -169,7 +169,7 @@ def pca(clusters: Clusters) -> Plot:
 
     figure = _new(7.5, 5)
     ax = figure.subplots()
-    for (n, own), marker in zip(numbers.groupby("cluster"), "osD^vPX*"):
+    for (n, own), marker in zip(numbers.groupby("cluster"), cycle("osD^vPX*")):
         ax.scatter(own.x, own.y, s=34, alpha=0.75, marker=marker, label=f"cluster {n} ({len(own)})")
     box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": GREY, "alpha": 0.9}
     line = {"arrowstyle": "-", "color": "k"}
