@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ PACKAGES = r"\usepackage{adjustbox,array,booktabs,longtable,makecell}"
 
 # In characters and lines of \footnotesize, on the narrow page of LaTeX's `article`.
 PAGE_WIDTH = 76
-PAGE_HEIGHT = 45
+PAGE_HEIGHT = 48
 SHORT = 14  # a cell or a word up to this long is never broken
 
 _GROUPED = re.compile(r"(BERTScore|ROUGE|LUAR|AUC|Published|Rule(?= \d+$))[ -](.+)")
@@ -40,12 +41,15 @@ def _escaped(words: str) -> str:
     return breakable.translate(str.maketrans(_ESCAPES))
 
 
-def _score(score: Any) -> str:
+def _score(score: Any, stacked: bool) -> str:
+    """A value over its interval, whose ends are `stacked` to keep the column narrow."""
     if pd.isna(score.value):
         return "--"
     cell = layout.score_text(score)
     if pd.notna(score.low):
-        cell = rf"\makecell[tr]{{{cell}\\[-2pt]\tiny[{score.low:.3f},\,{score.high:.3f}]}}"
+        below = r"\\[-3pt]\scriptsize{}"
+        between = below if stacked else " "
+        cell = rf"\makecell[tr]{{{cell}{below}[{score.low:.3f},{between}{score.high:.3f}]}}"
     return re.sub(r"-(?=\d+\.)", "$-$", cell)
 
 
@@ -83,7 +87,8 @@ def _panels(table: pd.DataFrame, most: int) -> list[tuple[pd.DataFrame, str]]:
     """The numbers at the table's right, `most` at a time, each time beside the columns before them."""
     panels = []
     if layout.holds_scores(table):
-        grid = layout.grid(table, [_score(score) for score in table.itertuples()])
+        stacked = table.metric.nunique() > 3
+        grid = layout.grid(table, [_score(score, stacked) for score in table.itertuples()])
         names = _wrapped(0.3) if any(len(name) > 20 for name in grid.index) else "l"
         for start in range(0, max(1, grid.shape[1]), most):
             own = grid.iloc[:, start : start + most].rename(index=_escaped)
@@ -99,7 +104,7 @@ def _panels(table: pd.DataFrame, most: int) -> list[tuple[pd.DataFrame, str]]:
 def _height(cells: pd.DataFrame, scores: bool) -> float:
     """Roughly, in lines."""
     if scores:
-        return 3 + 1.5 * len(cells)
+        return 3 + 2.5 * len(cells)
     return 3 + len(cells) + sum(map(len, cells.to_numpy().flat)) / 60
 
 
@@ -114,9 +119,10 @@ def _header(names: pd.Index) -> pd.Index:
         headings.append(r"\makecell[b]{" + r"\\".join(lines) + "}" if len(lines) > 1 else "".join(lines))
     if not any(groups):
         return pd.Index(headings)
-    for group in dict.fromkeys(filter(None, groups)):
-        first = groups.index(group) + 1
-        headings[0] = rf"\cmidrule(lr){{{first}-{first + groups.count(group) - 1}}}" + headings[0]
+    for group, members in groupby(range(len(groups)), key=lambda n: groups[n]):
+        columns = [n + 1 for n in members]
+        if group:
+            headings[0] = rf"\cmidrule(lr){{{columns[0]}-{columns[-1]}}}" + headings[0]
     return pd.MultiIndex.from_arrays([groups, headings])
 
 
@@ -140,7 +146,7 @@ def tex(table: pd.DataFrame, title: str, label: str, credit: bool) -> str:
         for panel in panels:
             lines += [r"\smallskip\begin{adjustbox}{max width=\linewidth}", _tabular(*panel), r"\end{adjustbox}\par"]
         return "\n".join([f"% {PACKAGES}", *lines, *foot, r"\end{table*}", ""])
-    panels = _panels(table, 4)  # a long table cannot be shrunk
+    panels = _panels(table, 6 if layout.holds_scores(table) else 5)  # a long table cannot be shrunk
     lines = [r"% In a two-column paper, put \onecolumn before this table.", r"\begingroup" + small]
     lines.append(_tabular(*panels[0], environment="longtable", caption=caption, label=label))
     for panel in panels[1:]:  # longtable counts a panel as a table, even with no caption
