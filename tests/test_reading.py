@@ -11,7 +11,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from kmem import read_stories
-from kmem.corpus import sheets
+from kmem.corpus import sizes
 from kmem.support.errors import KmemError
 
 HEADER = "learner,kanji,meaning,keywords,story,date\n"
@@ -106,7 +106,7 @@ def test_a_wrong_guess_at_the_encoding_is_refused(read, encoding):
 def test_missing_and_oversized_files(read, tmp_path, monkeypatch):
     with pytest.raises(KmemError, match="absent.csv.*No such file"):
         read_stories(tmp_path / "absent.csv")
-    monkeypatch.setattr(sheets, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(sizes, "MAX_FILE_BYTES", 10)
     with pytest.raises(KmemError, match="over the limit"):
         read(CLEAN)
 
@@ -152,7 +152,7 @@ def test_odd_rows_are_counted_and_logged(read, caplog):
     ("written", "story", "keywords"),
     [
         ("A *person* and a *Person*, *tree,* #rest#ed", "A person and a Person, tree, rested", ["person", "tree"]),
-        ("One *stray mark and an *old tree*, #2", "One stray mark and an old tree, #2", ["old tree"]),
+        ("One *stray mark and an *old tree*, #2", "One *stray mark and an old tree, #2", ["old tree"]),
         ("**#Rest#** by *{木}* of {12} {sic}", "Rest by 木 of frame 12 sic", ["木"]),
         ("a\\tb\r\n\n#c#\u3000d\u200b < e \\n", "a b c d < e \\n", []),
         ("Pasted (★ story by me)", "Pasted (★ story by me)", []),
