@@ -1,17 +1,22 @@
 import csv
 import gzip
+import io
 import random
 import unicodedata
+import zipfile
 from datetime import datetime
 from importlib.resources import files
 
+import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from kmem import read_stories
-from kmem.corpus import sizes
+from kmem.corpus import reading, sheets, sizes
 from kmem.support.errors import KmemError
 
 HEADER = "learner,kanji,meaning,keywords,story,date\n"
@@ -40,6 +45,28 @@ def dated(first, second):
     return CLEAN.replace("2024-01-31", first).replace("2024-02-03", second)
 
 
+def workbook(*tables):
+    book = openpyxl.Workbook()
+    for rows in tables:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    file = io.BytesIO()
+    book.save(file)
+    return file.getvalue()
+
+
+def zipped(name):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(name, "")
+    return file.getvalue()
+
+
+CELLS = [list(FRAME), *FRAME.assign(keywords=["person;tree", None]).values.tolist()]
+ANKI = (
+    '#separator:tab\n#html:true\n#tags column:4\n山\thill\t"<div>Up&nbsp;<b>hi</b>gh</div>1 &lt; 2[sound:a.mp3]"\tn5\n'
+)
 SAVED = {
     "clean": CLEAN,
     **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-32", "cp932"]},
@@ -58,6 +85,10 @@ SAVED = {
     "json": FRAME.to_json(orient="records", lines=True, date_format="iso"),
     "json milliseconds": FRAME.assign(date=[1706689800000, 1706918400000]).to_json(orient="records", lines=True),
     "json with a comment": "# mine\n" + FRAME.to_json(orient="records", lines=True, date_format="iso"),
+    "other column names": CLEAN.replace(HEADER, "user,word,definition,keyword,mnemonic,date\n"),
+    "workbook": workbook(CELLS),
+    "workbook with a cover and a title": workbook([["Read me"]], [["My stories"], [], *CELLS]),
+    "parquet with deltas": FRAME.to_parquet(use_dictionary=False, column_encoding={"story": "DELTA_BYTE_ARRAY"}),
     "parquet": FRAME.to_parquet(),
     "parquet with an index": FRAME.set_index("learner").assign(extra=1).to_parquet(),
 }
@@ -74,7 +105,11 @@ REFUSED = {
     "empty": "",
     "no column named 'meaning'": CLEAN.replace("meaning", "gloss"),
     "no column named 'story'": EXPORT.replace("story", "text"),
-    "no header": "a,休,rest,tree,Zzz\n",
+    "no header.* 2 'up, high'.*\nkanji,meaning,story": '山,"up, high",Zzz\n',
+    "no header.* 1 '山', 2 'hill', 3 '<div>.*\nkanji\tmeaning\tstory": ANKI,
+    "no header.* 1 '山'": workbook([["山", "hill", "Zzz"]]),
+    "Anki package.*Notes in Plain Text": zipped("collection.anki2"),
+    "flashcard export.*My Stories": "FrameNumber,Kanji,Keyword,LeitnerBox\n1,一,one,2\n",
     "'story' appears twice": CLEAN.replace("date", "Story"),
     "line 4 has more cells": CLEAN.replace("Study hard", "Study, hard"),
     "line 4 is not valid CSV": CLEAN.replace("Study hard", '"Study hard'),
@@ -85,7 +120,9 @@ REFUSED = {
     "line 3 is not JSON": SAVED["json"] + '{"learner": ',
     "story .* is a list": SAVED["json"].replace('"Study hard"', '["a"]'),
     "Parquet file is damaged": SAVED["parquet"][:-20],
-    "workbook": b"PK\x03\x04\x14\x00",
+    "workbook is damaged": SAVED["workbook"][:-20],
+    "not an .xlsx workbook": zipped("content.xml"),
+    "older encoding": "word,definition,mnemonic\nBär,bear,It won’t bite\n".encode("cp1252"),
     "compressed": gzip.compress(CLEAN.encode()),
     "binary": random.Random(0).randbytes(5000),
 }
@@ -95,6 +132,105 @@ REFUSED = {
 def test_refusals_name_the_cause(read, cause):
     with pytest.raises(KmemError, match=f"stories: .*{cause}"):
         read(REFUSED[cause])
+
+
+@pytest.mark.parametrize("damage", [b"\xe5", b"\xe5\xb1", b"\xe9 and more\n"])
+@pytest.mark.parametrize("kanji", ["山", "火山", "é"])
+def test_damaged_utf8_is_not_read_as_another_encoding(read, kanji, damage):
+    with pytest.raises(KmemError, match="cut short or damaged"):
+        read(f"kanji,meaning,story\n{kanji},hill,Up ".encode() + damage)
+
+
+def test_a_cell_that_made_a_pattern_backtrack(read):
+    kanji = "é" * 200 + "ab"
+    assert list(read(f"kanji,meaning,story\n{kanji},x,y").kanji) == [kanji]
+
+
+LONG = "x" * 4000
+PACKED = {
+    "dictionary": ([LONG] * 1000, {}),
+    "category": (pa.array([LONG] * 1000).dictionary_encode(), {}),
+    "list": ([[LONG] * 1000], {}),
+    "fixed length": (pa.array([LONG.encode()] * 1000, pa.binary(len(LONG))), {}),
+    "prefixes": ([LONG] * 1000, {"use_dictionary": False, "column_encoding": {"story": "DELTA_BYTE_ARRAY"}}),
+    "compression": ([LONG] * 1000, {"use_dictionary": False}),
+    "run of nulls": (pa.nulls(10**6, pa.string()), {}),
+}
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_parquet_is_measured_before_it_is_unpacked(read, monkeypatch, name):
+    cells, options = PACKED[name]
+    file = io.BytesIO()
+    pq.write_table(pa.table({"story": cells}), file, compression="zstd", **options)
+    assert len(file.getvalue()) < 30_000
+    monkeypatch.setattr(sizes, "MAX_FILE_BYTES", 10**6)
+    monkeypatch.delattr(pq.ParquetFile, "read")
+    with pytest.raises(KmemError, match="over the limit"):
+        read(file.getvalue())
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[[LONG]] * 1000, [[f"{n}{LONG}"] for n in range(1000)], [["kanji"], *[[]] * 1000, {"XFD": "far"}]],
+    ids=["shared text", "compression", "far corner"],
+)
+def test_a_workbook_is_measured_before_it_is_unpacked(read, monkeypatch, rows):
+    monkeypatch.setattr(sizes, "MAX_FILE_BYTES", 10**6)
+    monkeypatch.delattr(pd, "read_excel")
+    with pytest.raises(KmemError, match="over the limit"):
+        read(workbook(rows))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Kanji,Meaning,Story\n山,hill,Up high 1 < 2",
+        workbook([["Kanji", "Meaning", "Story"], ["山", "hill", "Up high 1 < 2"]]),
+        "kanji\tmeaning\tstory\n" + ANKI,
+        "kanji, meaning, story\n" + ANKI,
+        ANKI.replace("山", "#columns:Kanji\tMeaning\tStory\tTags\n山"),
+    ],
+    ids=["csv", "workbook", "anki", "anki with commas", "anki columns"],
+)
+def test_a_learners_own_sheet(read, content):
+    stories = read(content)
+    assert stories.iloc[:, :5].values.tolist() == [["you", "山", "hill", [], "Up high 1 < 2"]]
+    assert not any(stories.attrs["skipped"].values())
+
+
+def test_a_sheet_left_unread_is_reported(read, caplog):
+    assert len(read(workbook(CELLS, CELLS[:2]))) == 2 and "Only the sheet 'Sheet1'" in caplog.text
+
+
+def test_a_dataframe_reads_as_a_file_does():
+    frame = pd.read_parquet(io.BytesIO(SAVED["parquet with an index"]))
+    before = frame.copy()
+    pd.testing.assert_frame_equal(read_stories(frame), FRAME)
+    pd.testing.assert_frame_equal(frame, before)
+    gaps = pd.concat([FRAME, FRAME.assign(story=pd.NA, date=pd.NaT)])
+    assert read_stories(gaps).attrs["skipped"]["empty"] == 2
+    with pytest.raises(KmemError, match="The DataFrame: no column named 'story'"):
+        read_stories(FRAME.drop(columns="story"))
+
+
+def test_any_table_can_be_read(tmp_path):
+    (tmp_path / "mine.csv").write_text("ID;other;Text\n007;x;null\n\n8;y;\n")
+    table = sheets.read_table(tmp_path / "mine.csv", ["id", "learner", "text"])
+    assert table.to_dict("index") == {2: {"id": "007", "text": "null"}, 4: {"id": "8", "text": ""}}
+
+
+def test_of_rows_that_differ_only_in_date_the_newest_stays(read):
+    rows = ["Tall,2024-01-01", "Tall,", "Short,2024-01-02", "Tall,3 Jan 2024", "Tall,2023-01-01"]
+    stories = read(HEADER + "".join(f"a,木,tree,,{row}\n" for row in rows))
+    assert list(zip(stories.story, stories.date.dt.day)) == [("Short", 2), ("Tall", 3)]
+    assert stories.attrs["skipped"]["duplicate"] == 3
+
+
+def test_placeholders_are_kept_and_counted(read, caplog):
+    stories = read("kanji,keyword,story\n罒,Unicode #32594,A net\n符,Unicode,A sign\n")
+    assert list(map(reading.is_placeholder, stories.meaning)) == [True, False]
+    assert "1 with a placeholder for a meaning: 罒" in caplog.text
 
 
 @pytest.mark.parametrize("encoding", ["euc_jp", "gbk", "big5", "euc_kr"])
@@ -155,6 +291,12 @@ def test_odd_rows_are_counted_and_logged(read, caplog):
         ("One *stray mark and an *old tree*, #2", "One *stray mark and an old tree, #2", ["old tree"]),
         ("**#Rest#** by *{木}* of {12} {sic}", "Rest by 木 of frame 12 sic", ["木"]),
         ("a\\tb\r\n\n#c#\u3000d\u200b < e \\n", "a b c d < e \\n", []),
+        ("A *man *by the* oak* and * a log *", "A man by the oak and a log", ["man", "oak", "a log"]),
+        ("*man* (*{人}*), *{木}* *oak*, *sun {日}*", "man (人), 木 oak, sun 日", ["man", "oak", "sun"]),
+        ("An *oak*, more *Oaks*; he *rests*", "An oak, more Oaks; he rests", ["oak"]),
+        ("#4# *men*, 3 * 4 * 5, #1 or #2, a {", "4 men, 3 * 4 * 5, #1 or #2, a {", ["men"]),
+        ("In C# I #rest#, 2 * 3 *days*", "In C# I rest, 2 * 3 days", ["days"]),
+        ("http://a.test/#x and http://b.test/#y #rest#", "http://a.test/#x and http://b.test/#y rest", []),
         ("Pasted (★ story by me)", "Pasted (★ story by me)", []),
     ],
 )

@@ -32,6 +32,7 @@ _NOT_TABLES = {
 # Terminal colours, control characters, zero-width spaces and halves of surrogate pairs.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f\u200b\ufeff\ud800-\udfff]")
 _ANKI_SETTING = re.compile(r"^#(separator|html|(tags|deck|notetype|guid) column):.*|^#columns:")
+_WIDE = "[\u2e80-\ud7af\uff61-\uff9f]"
 _COMMENTS = ("```", "#", "//")
 
 Source = str | os.PathLike[str] | pd.DataFrame
@@ -86,8 +87,11 @@ def _decode(data: bytes) -> str:
     as_utf8 = re.sub("[\0-\x7f]+", "", data.decode(errors="replace").removesuffix("\ufffd"))
     if as_utf8.count("\ufffd") <= len(as_utf8) / 2:
         raise KmemError("the file is cut short or damaged, or mixes encodings; save the original as CSV UTF-8.")
-    if encoding != "cp932" and re.search("[\u2e80-\ud7af]", text):  # each reads as the others
-        raise KmemError("the file is in an older East Asian encoding, which is ambiguous; save it as CSV UTF-8.")
+    # East Asian encodings read as one another, and Western accents read as Shift-JIS: kanji inside words.
+    wide = re.findall(_WIDE, text)
+    inside_words = re.findall(f"[a-zA-Z]{_WIDE}|{_WIDE}[a-zA-Z]", text)
+    if wide and (encoding != "cp932" or len(inside_words) > len(wide) / 2):
+        raise KmemError("the file is in an older encoding, which is ambiguous; save it as CSV UTF-8.")
     logging.getLogger("kmem").warning(
         "The file is not UTF-8 and was read as %s. If its characters look wrong, save it as UTF-8.", encoding
     )
@@ -107,7 +111,7 @@ def _cell(value: Any) -> Any:
 
 
 def _bare(name: object) -> str:
-    return re.sub(r"[\W_]", "", str(name)).lower()
+    return re.sub(r"[\W_]", "", str(_cell(name))).lower()
 
 
 def _positions(header: Iterable[object], names: Collection[str]) -> dict[str, int]:

@@ -48,10 +48,17 @@ def missing(story: str, needed: Iterable[str]) -> list[str]:
     """The needed keywords that the story does not name by any alternative, in any case or regular inflection."""
     known = set(stems(story))
 
+    def has(word: str) -> bool:
+        stem = _stem(word)
+        # The stemmer keeps some forms apart from their word: axes, glued, taller.
+        inflected = [_stem(word.removesuffix("e") + ending) for ending in ("es", "ed", "er")]
+        in_compound = len(stem) >= 5 and any(other.startswith(stem) for other in known)  # `ear` is not in `earth`
+        return in_compound or not known.isdisjoint([stem, *inflected])
+
     def named(name: str) -> bool:
-        parts = set(stems(name))
+        parts = set(words(name))
         in_order = all(run in story for run in re.findall(f"[{UNSPACED}]+", name))
-        return in_order and known.issuperset(parts - _SMALL or parts)
+        return in_order and all(map(has, parts - _SMALL or parts))
 
     return [keyword for keyword in needed if not any(map(named, alternatives(keyword)))]
 
