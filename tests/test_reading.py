@@ -89,6 +89,7 @@ SAVED = {
     "workbook": workbook(CELLS),
     "workbook with a cover and a title": workbook([["Read me"]], [["My stories"], [], *CELLS]),
     "parquet with deltas": FRAME.to_parquet(use_dictionary=False, column_encoding={"story": "DELTA_BYTE_ARRAY"}),
+    "parquet in groups": FRAME.to_parquet(row_group_size=1),
     "parquet": FRAME.to_parquet(),
     "parquet with an index": FRAME.set_index("learner").assign(extra=1).to_parquet(),
 }
@@ -123,6 +124,7 @@ REFUSED = {
     "workbook is damaged": SAVED["workbook"][:-20],
     "not an .xlsx workbook": zipped("content.xml"),
     "older encoding": "word,definition,mnemonic\nBär,bear,It won’t bite\n".encode("cp1252"),
+    "no column named 'kanji'": pd.DataFrame({"other": [1]}).to_parquet(),
     "compressed": gzip.compress(CLEAN.encode()),
     "binary": random.Random(0).randbytes(5000),
 }
@@ -144,6 +146,18 @@ def test_damaged_utf8_is_not_read_as_another_encoding(read, kanji, damage):
 def test_a_cell_that_made_a_pattern_backtrack(read):
     kanji = "é" * 200 + "ab"
     assert list(read(f"kanji,meaning,story\n{kanji},x,y").kanji) == [kanji]
+
+
+def test_a_damaged_parquet_footer_is_read_or_refused(tmp_path):
+    data = FRAME[["keywords", "story"]].to_parquet()
+    refused = 0
+    for n in range(len(data) - 8 - int.from_bytes(data[-8:-4], "little"), data.index(b"pandas")):
+        (tmp_path / "stories").write_bytes(data[:n] + bytes([data[n] ^ 2]) + data[n + 1 :])
+        try:
+            sheets.read_table(tmp_path / "stories", ["keywords", "story"])
+        except KmemError:
+            refused += 1
+    assert refused
 
 
 LONG = "x" * 4000

@@ -10,7 +10,7 @@ import unicodedata
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 from zipfile import BadZipFile, ZipFile
 
 import pandas as pd
@@ -35,7 +35,7 @@ _ANKI_SETTING = re.compile(r"^#(separator|html|(tags|deck|notetype|guid) column)
 _WIDE = "[\u2e80-\ud7af\uff61-\uff9f]"
 _COMMENTS = ("```", "#", "//")
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Rows = Iterator[tuple[int, dict[str, Any]]]
 
 
@@ -77,7 +77,8 @@ def _file_rows(path: Path, names: Collection[str], example: Sequence[str]) -> Ro
 
 def _decode(data: bytes) -> str:
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp932"])
-    text, encoding = decoded.unicode_markup, decoded.original_encoding
+    text = decoded.unicode_markup
+    encoding = decoded.original_encoding
     if not data or not text or not encoding or text.isspace():
         raise KmemError("the file is empty.")
     if decoded.contains_replacement_characters or "\0" in text[:20]:

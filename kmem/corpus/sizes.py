@@ -1,7 +1,7 @@
 """Refuse a file that is too large, or that would be once unpacked, without unpacking its cells."""
 
-import io
 import re
+from itertools import product
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -24,12 +24,13 @@ def check_workbook(archive: ZipFile) -> None:
     """A workbook stores a repeated text once, and unpacks to a full rectangle of cells however few it holds."""
     size = sum(part.file_size for part in archive.infolist())
     check(size)
-    lengths, uses = [], []
+    lengths = []  # of the shared texts
+    uses = []
     for part in archive.namelist():
         if not part.lower().endswith(".xml"):
             continue
         height = width = 0
-        for _, element in ElementTree.iterparse(io.BytesIO(archive.read(part))):
+        for _, element in ElementTree.iterparse(archive.open(part)):
             tag = element.tag.rpartition("}")[2]
             if tag == "si":
                 lengths.append(len("".join(element.itertext()).encode()))
@@ -48,21 +49,27 @@ def check_workbook(archive: ZipFile) -> None:
 
 def check_parquet(file: pq.ParquetFile, data: bytes, columns: list[str]) -> None:
     """The footer gives the size of the pages, in which a repeated text or prefix is stored once."""
-    size, paths, deltas = 0, set(), {}
-    for n, leaf in enumerate(file.schema):
-        if leaf.path.partition(".")[0] not in [name.partition(".")[0] for name in columns]:
-            continue
-        paths.add(leaf.path)
-        for group in range(file.num_row_groups):
-            chunk = file.metadata.row_group(group).column(n)
-            size += chunk.total_uncompressed_size + chunk.num_values * max(CELL_BYTES, leaf.length)
-            if {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}.intersection(chunk.encodings):
-                deltas[leaf.path, group] = chunk.total_uncompressed_size
+    roots = [name.partition(".")[0] for name in columns]
+    leaves = {n: leaf for n, leaf in enumerate(file.schema) if leaf.path.partition(".")[0] in roots}
+    if not leaves:
+        return
+    groups = range(file.num_row_groups)
+    # Reading no rows raises on a damaged footer, where `column` below would abort the process.
+    next(file.reader.iter_batches(0, groups, list(leaves)), None)
+    size = 0
+    largest_delta = 1
+    paths = {leaf.path for leaf in leaves.values()}
+    for group, (n, leaf) in product(groups, leaves.items()):
+        chunk = file.metadata.row_group(group).column(n)
+        size += chunk.total_uncompressed_size + chunk.num_values * max(CELL_BYTES, leaf.length)
+        if {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}.intersection(chunk.encodings):
+            paths.discard(leaf.path)
+            largest_delta = max(largest_delta, chunk.total_uncompressed_size)
     check(size)
     # Text is measured as a dictionary. Delta-encoded text cannot be, so it is read a safe number of rows at a time.
-    packed = pq.ParquetFile(pa.BufferReader(data), read_dictionary=list(paths - {path for path, _ in deltas}))
+    packed = pq.ParquetFile(pa.BufferReader(data), read_dictionary=list(paths))
     size = 0
-    for batch in packed.iter_batches(max(1, MAX_FILE_BYTES // max([1, *deltas.values()])), columns=columns):
+    for batch in packed.iter_batches(max(1, MAX_FILE_BYTES // largest_delta), columns=columns):
         size += sum(map(_unpacked_bytes, batch.columns))
         check(size)
 
