@@ -7,11 +7,11 @@ import zipfile
 from datetime import datetime
 from importlib.resources import files
 
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -46,13 +46,12 @@ def dated(first, second):
 
 
 def workbook(*tables):
-    book = openpyxl.Workbook()
-    for rows in tables:
-        sheet = book.create_sheet()
-        for row in rows:
-            sheet.append(row)
     file = io.BytesIO()
-    book.save(file)
+    with xlsxwriter.Workbook(file, {"default_date_format": "dd/mm/yy hh:mm"}) as book:
+        for rows in tables:
+            sheet = book.add_worksheet()
+            for n, row in enumerate(rows):
+                sheet.write_row(n, 0, row)
     return file.getvalue()
 
 
@@ -63,7 +62,7 @@ def zipped(name):
     return file.getvalue()
 
 
-CELLS = [list(FRAME), *FRAME.assign(keywords=["person;tree", None]).values.tolist()]
+CELLS = [list(FRAME), *FRAME.assign(keywords=["person;tree", ""]).values.tolist()]
 ANKI = (
     '#separator:tab\n#html:true\n#tags column:4\n山\thill\t"<div>Up&nbsp;<b>hi</b>gh</div>1 &lt; 2[sound:a.mp3]"\tn5\n'
 )
@@ -186,7 +185,7 @@ def test_parquet_is_measured_before_it_is_unpacked(read, monkeypatch, name):
 
 @pytest.mark.parametrize(
     "rows",
-    [[[LONG]] * 1000, [[f"{n}{LONG}"] for n in range(1000)], [["kanji"], *[[]] * 1000, {"XFD": "far"}]],
+    [[[LONG]] * 1000, [[f"{n}{LONG}"] for n in range(1000)], [["kanji"], *[[]] * 1000, [None] * 16_000 + ["far"]]],
     ids=["shared text", "compression", "far corner"],
 )
 def test_a_workbook_is_measured_before_it_is_unpacked(read, monkeypatch, rows):

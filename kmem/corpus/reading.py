@@ -140,7 +140,7 @@ def _keywords(cell: str | tuple[str, ...]) -> tuple[str, ...]:
         with suppress(SyntaxError, ValueError):
             cell = tuple(map(ast.literal_eval, re.findall(_QUOTED, cell)))
     words = re.split("[;；]", cell) if isinstance(cell, str) else cell
-    return tuple(name for word in words if (name := str(word).strip()))
+    return tuple(str(word).strip() for word in words if str(word).strip())
 
 
 def _dates(cells: pd.Series) -> pd.Series:

@@ -120,7 +120,8 @@ def _positions(header: Iterable[object], names: Collection[str]) -> dict[str, in
     wanted = {_bare(name): name for name in names}
     found: dict[str, int] = {}
     for position, title in enumerate(header):
-        if (name := wanted.get(_bare(title))) and found.setdefault(name, position) != position:
+        name = wanted.get(_bare(title))
+        if name and found.setdefault(name, position) != position:
             raise KmemError(f"the column {name!r} appears twice.")
     return found
 
@@ -145,7 +146,8 @@ def _csv_rows(lines: list[str], names: Collection[str], example: Sequence[str]) 
     top = lines[:HEADER_LINES]
     anki = [line.strip() for line in top if _ANKI_SETTING.match(line)]
     if anki:
-        top = lines[:HEADER_LINES] = [_ANKI_SETTING.sub("", line) for line in top]
+        top = [_ANKI_SETTING.sub("", line) for line in top]
+        lines[:HEADER_LINES] = top
     separator = "\t" if anki else max(_SEPARATORS, key=top[0].count)
     above = _header_row([re.split(f"[{_SEPARATORS}]", line) for line in top], names)
     if above is None:
@@ -188,13 +190,13 @@ def _json_rows(lines: list[str], names: Collection[str]) -> Rows:
             continue
         try:
             record = decoder.decode(source)
-            keys, values = tuple(record.keys()), list(record.values())
+            keys = tuple(record.keys())
         except (ValueError, AttributeError, RecursionError) as error:
             cause = getattr(error, "msg", "not an object")
             raise KmemError(f"line {line} is not JSON Lines, one whole object a line ({cause}).") from None
         if keys not in positions:
             positions[keys] = _positions(keys, names)
-        yield line, {name: values[i] for name, i in positions[keys].items()}
+        yield line, {name: record[keys[i]] for name, i in positions[keys].items()}
 
 
 def _parquet_rows(data: bytes, names: Collection[str]) -> Rows:
