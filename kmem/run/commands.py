@@ -9,9 +9,8 @@ from kmem.corpus import glyphs
 from kmem.corpus.reading import read_stories
 from kmem.params import resolve
 from kmem.run import settings
-from kmem.support import store
 from kmem.support.errors import KmemError
-from kmem.tutor import cards, fitted, style, suggestions
+from kmem.tutor import cards, fitted, kept, naming, style, suggestions
 from kmem.tutor.naming import Unnamed
 from kmem.tutor.suggestions import Tutor
 
@@ -33,23 +32,24 @@ def _tutor(args: Namespace) -> Tutor:
 
 
 def suggest(args: Namespace) -> None:
-    teacher, given = _tutor(args), {"meaning": args.meaning, "keywords": args.keywords}
+    teacher = _tutor(args)
+    given = {"meaning": args.meaning, "keywords": args.keywords}
     while True:
         try:
-            about = teacher.describe(args.kanji, given["meaning"], given["keywords"].split(";"))
+            about = teacher.describe(args.kanji, given["meaning"], naming.split(given["keywords"]))
             break
         except Unnamed as error:
             if not sys.stdin.isatty():
-                raise KmemError(
-                    f"{error} Add {' '.join(HOW.get(x, f'--name {x}=NAME') for x in error.parts)}"
-                ) from None
+                options = [HOW.get(part, f"--name {part}=NAME") for part in error.parts]
+                raise KmemError(f"{error} Add {' '.join(options)}") from None
             print(error)
             for part in error.parts:
-                (given if part in given else teacher.names)[part] = input(f"  {part}: ").strip()
+                answers = given if part in given else teacher.names
+                answers[part] = input(f"  {part}: ").strip()
     print(f"\n{about.kanji[0]}  {about.meaning[0]}: {' + '.join(about.keywords[0])}")
     if about.kanji[0] not in teacher.model.book.index and not given["keywords"]:
         print(glyphs.CREDIT)
-    for n, row in enumerate(teacher.suggest(about, seed=args.seed).itertuples()):
+    for n, row in enumerate(kept.offer(kept.file(), teacher.suggest(about, seed=args.seed))):
         rules = " ".join(f"({teacher.model.rules.index(rule) + 1}) {rule}" for rule in row.rules)
         print(f"\n{n + 1}. {row.story}\n   Asked for: {rules}")
     print("\nThese stories are model-written.")
@@ -57,18 +57,24 @@ def suggest(args: Namespace) -> None:
 
 def deck(args: Namespace) -> None:
     from kmem.output import figures
-    from kmem.tutor.deck import write_deck
+    from kmem.tutor import picture
+    from kmem.tutor.deck import check_replaceable, write_deck
 
     if args.output.suffix != ".apkg":
         raise KmemError("The deck's name must end in .apkg.")
+    saved = kept.file(args.kept)
+    if args.kept and not saved.is_file():
+        raise KmemError(f"There is no file of kept stories named {saved}.")
+    png = args.output.with_suffix(".style.png")
+    check_replaceable(args.output)
+    picture.check_replaceable(png)
     teacher = _tutor(args)
     try:
-        notes = cards.for_deck(teacher, cards.kept(cards.kept_file(args.kept)), args.add)
+        notes = cards.for_deck(teacher, saved, args.add, args.stories)
     except Unnamed as error:
         raise KmemError(f"{error} Give each, and a kanji's own meaning too, as --name PART=NAME.") from None
     write_deck(notes, args.output)
-    picture = args.output.with_suffix(".style.png")
-    store.write(picture, figures.png(figures.leanings(teacher.style.table)))
+    picture.write(figures.png(figures.leanings(teacher.style.table)), png)
     print(teacher.style.summary)
     for k, row in enumerate(teacher.style.table.itertuples()):
         chances = f"You {row.you:.0%} ({row.low:.0%} to {row.high:.0%}), others {row.population:.0%}"
@@ -76,4 +82,4 @@ def deck(args: Namespace) -> None:
         if row.your_example:
             print(f"     {row.your_example}")
     kinds = ", ".join(f"{count:,} {source}" for source, count in notes.source.value_counts().items())
-    print(f"Style picture: {picture}\nDeck: {args.output} ({kinds})")
+    print(f"Style picture: {png}\nDeck: {args.output} ({kinds})")

@@ -1,111 +1,243 @@
 """The coach: a panel for drafting a story, with questions to think with and suggestions to edit."""
 
-from collections.abc import Callable
+import html
+import time
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from difflib import SequenceMatcher
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any
 
 import ipywidgets as w
 import pandas as pd
 
 from kmem.corpus import glyphs
+from kmem.corpus.reading import _primitives, _unmarked
 from kmem.output.render import inert
 from kmem.support import keywords
 from kmem.support.errors import KmemError
-from kmem.tutor import cards, style
-from kmem.tutor.naming import Unnamed
+from kmem.tutor import cards, kept, lookup, naming, style
+from kmem.tutor.kept import Card, Draft
 from kmem.tutor.suggestions import Tutor
 
+DOUBLE_CLICK = 0.5  # seconds
+WIPED = 10  # a draft that loses this many characters at one stroke is set aside first
 
-def _html(markup: str = "") -> w.HTML:
-    return w.HTML(markup).add_class("mathjax_ignore").add_class("tex2jax_ignore")
+_SOURCES = {"own": "your own", "edited": "model-written, then edited", "generated": "model-written"}
+_CSS = """<style>
+.kmem-coach .widget-html-content { line-height: 1.5; align-self: center; overflow-wrap: anywhere; }
+.kmem-coach .widget-checkbox, .kmem-coach .widget-checkbox label { width: auto; height: auto; white-space: normal; }
+.kmem-coach svg { color: var(--jp-content-font-color1); }
+.kmem-coach ::placeholder { color: var(--jp-content-font-color2); }
+.kmem-problem { border-left: 4px solid var(--jp-error-color1); padding-left: 0.5em; }
+</style>"""
 
 
-def _button(label: str, act: Callable[[], None], style: str = "") -> w.Button:
-    button = w.Button(description=label, button_style=style, layout=w.Layout(width="auto", flex="none"))
-    button.on_click(lambda _: act())
-    return button
+def _row(*children: w.Widget) -> w.HBox:
+    return w.HBox(children, layout=w.Layout(flex="none"))
+
+
+def _problem(error: object) -> str:
+    return f'<div class="kmem-problem">{inert(error)}</div>'
 
 
 class Coach:
-    def __init__(self, teacher: Tutor, path: Path, kanji: str) -> None:
-        self.teacher, self.path, self.seed = teacher, path, 0
+    """`export` is the file that the teacher's stories were read from."""
+
+    def __init__(self, teacher: Tutor, path: Path, kanji: str, export: cards.Export = None) -> None:
+        self.teacher = teacher
+        self.path = path
+        self.export = export
+        self.rules = teacher.model.rules
+        self.own = naming.newest(teacher.own)
+        self.meanings = teacher.model.book.meaning.to_dict() | {k: row["meaning"] for k, row in self.own.items()}
+        self.current = ""  # the kanji that the boxes belong to
+        self.saved = Draft()  # what they held when it was last saved
         self.about: pd.DataFrame | None = None
-        self.origin: dict[str, Any] | None = None  # the suggestion that the draft began as
-        self.kanji, self.meaning, self.words = (
-            w.Text(description=name, continuous_update=False) for name in ("Kanji", "Meaning", "Keywords")
-        )
-        self.ticks = [w.Checkbox(indent=False, layout=w.Layout(width="24px", flex="none")) for _ in teacher.model.rules]
+        self.listed: tuple = ()
+        self.filling = False
+        self.seed = 0
+        self.suggested_at = 0.0
+
+        self.kanji = self._box("Kanji", self.look_up)
+        self.kanji.placeholder = "休, rest or 1038"
+        self.meaning = self._box("Meaning", self.describe)
+        self.words = self._box("Keywords", self.describe)
         self.draft = w.Textarea(placeholder="Write your story here", rows=3, layout=w.Layout(width="98%"))
-        self.picture, self.feedback, self.status, self.offers = _html(), _html(), _html(), w.VBox()
-        rules = [
-            w.HBox([tick, _html(f"<b>{inert(rule)}</b> {inert(style.question(rule))}")])
-            for tick, rule in zip(self.ticks, teacher.model.rules)
-        ]
-        self.panel = w.VBox(
+        self.draft.observe(lambda _: self._guarded(self.describe), "value")
+        labels = [f"<b>{html.escape(rule)}</b> {html.escape(style.question(rule))}" for rule in self.rules]
+        self.ticks = [w.Checkbox(description=label, description_allow_html=True, indent=False) for label in labels]
+        self.picture, self.hint, self.feedback, self.status = w.HTML(), w.HTML(), w.HTML(), w.HTML()
+        self.parts, self.offers, self.stories = w.VBox(), w.VBox(), w.VBox()
+        self.choices = w.HBox(layout=w.Layout(flex_flow="row wrap"))
+        self.work = w.VBox(
             [
-                w.HBox([self.picture, w.VBox([self.kanji, self.meaning, self.words])]),
-                *rules,
-                _button("Suggest three stories", partial(self.guarded, self.suggest), "primary"),
+                *self.ticks,
+                self._button("Suggest three stories", self.suggest, "primary"),
                 self.offers,
                 self.draft,
                 self.feedback,
-                w.HBox([_button("Keep", partial(self.guarded, self.keep), "success"), self.status]),
-                _html(f"<small>{glyphs.CREDIT}</small>"),
+                _row(self._button("Keep", self.keep, "success"), self.status),
+                self.stories,
             ]
         )
-        self.kanji.observe(lambda _: self.guarded(self.open), "value")
-        for field in (self.meaning, self.words):
-            field.observe(lambda _: self.guarded(self.describe), "value")
-        self.draft.observe(lambda _: self.guarded(self.review), "value")
+        boxes = w.VBox([self.kanji, self.meaning, self.words, self.parts], layout=w.Layout(flex="none"))
+        top = _row(self.picture, boxes, w.VBox([self.hint, self.choices]))
+        self.panel = w.VBox([top, self.work, w.HTML(f"{_CSS}<small>{glyphs.CREDIT}</small>")])
+        for name in ("kmem-coach", "mathjax_ignore", "tex2jax_ignore"):
+            self.panel.add_class(name)
         self.kanji.value = kanji
 
-    def guarded(self, act: Callable[[], None]) -> None:
-        """A widget's callback would swallow the error."""
+    def _box(self, label: str, act: Callable[[], object]) -> w.Text:
+        box = w.Text(description=label, continuous_update=False)
+        box.observe(lambda _: self._guarded(act, self.hint), "value")
+        return box
+
+    def _button(self, label: str, act: Callable[[], object], colour: str = "") -> w.Button:
+        button = w.Button(description=label, button_style=colour, layout=w.Layout(width="auto", flex="none"))
+        button.on_click(lambda _: self._guarded(act))
+        return button
+
+    def _guarded(self, act: Callable[[], object], message: w.HTML | None = None) -> None:
+        """Save what was typed, then act. An error is shown, since a widget's callback would swallow it."""
+        if self.filling:
+            return
+        self.status.value = ""
         try:
-            self.status.value = ""
+            self._save()
             act()
         except (KmemError, OSError) as error:
-            how = " Type them above, with ; between keywords." if isinstance(error, Unnamed) else ""
-            self.status.value = f'<span style="color:#b3261e">{inert(error)}{how}</span>'
+            if message is None:
+                message = self.status if self.current else self.hint
+            message.value = _problem(error)
 
-    def open(self) -> None:
-        kanji, self.about = self.kanji.value.strip(), None
-        card = cards.kept(self.path).get(kanji, {})
-        self.picture.value, self.offers.children = glyphs.svg(kanji), []
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        self.filling = True
+        yield
+        self.filling = False
+
+    def _fill(self, draft: Draft) -> None:
+        with self._quietly():
+            self.draft.value = draft.story
+            self.meaning.value = draft.meaning
+            self.words.value = draft.keywords
+
+    def _save(self) -> None:
+        typed = Draft(story=self.draft.value, meaning=self.meaning.value, keywords=self.words.value)
+        if not self.current or typed == self.saved:
+            return
+        with kept.changing(self.path) as saved:
+            before = saved.drafts.get(self.current, self.saved)
+            common = SequenceMatcher(None, before.story, typed.story).get_matching_blocks()
+            lost = len(before.story) - sum(block.size for block in common)
+            if before != self.saved or lost >= WIPED:  # the first means that another coach wrote it
+                saved.set_aside(self.current, before)
+            saved.drafts[self.current] = typed
+        self.saved = typed
+        self._list(saved)
+
+    def look_up(self) -> None:
+        text = unicodedata.normalize("NFC", self.kanji.value.strip())
+        self._close()
+        saved = kept.read(self.path)
+        if lookup.is_kanji(text) or text in self.meanings or text in saved.cards or text in saved.drafts:
+            self.open(text)
+            return
+        found = lookup.choices(text, self.meanings)
+        buttons = [self._button(f"{k} {self.meanings.get(k, '')}".strip(), partial(self.open, k)) for k in found]
+        if not text.isascii() and not text.isdigit():
+            buttons.append(self._button(f"{text} as a word", partial(self.open, text)))
+        self.choices.children = buttons
+        self.hint.value = "Which do you mean?" if found else "Type a kanji, its English meaning or its frame number."
+
+    def _close(self) -> None:
+        self.current = ""
+        self.about = None
+        self.listed = ()
+        self.suggested_at = 0.0
+        self._fill(Draft())
+        self.work.layout.display = "none"
+        for box in (self.meaning, self.words):
+            box.placeholder = ""
+            box.disabled = True
+        for text in (self.picture, self.hint, self.feedback):
+            text.value = ""
+        for group in (self.choices, self.parts, self.offers, self.stories):
+            group.children = []
+
+    def open(self, kanji: str) -> None:
+        self._close()
+        saved = kept.read(self.path)
+        self.saved = saved.cards[kanji].draft() if kanji in saved.cards else Draft()
+        self.saved = saved.drafts.get(kanji, self.saved)
+        self._fill(self.saved)
+        self.current = kanji
+        with self._quietly():
+            self.kanji.value = kanji
+        self.work.layout.display = None
+        self.meaning.disabled = self.words.disabled = False
+        self.picture.value = glyphs.svg(kanji)
         favourites = self.teacher.liked or self.teacher.favourites(kanji)[:1]
-        for tick, rule in zip(self.ticks, self.teacher.model.rules):
+        for tick, rule in zip(self.ticks, self.rules):
             tick.value = rule in favourites
-        self.meaning.value, self.words.value = card.get("meaning", ""), "; ".join(card.get("keywords", []))
-        self.draft.value = card.get("story", "")
-        self.origin = card if card.get("source", "own") != "own" else None
+        self._list(saved)
         self.describe()
 
-    def describe(self) -> pd.DataFrame:
+    def _list(self, saved: kept.Kept) -> None:
+        """Show every story that this kanji has had."""
+        card = saved.cards.get(self.current)
+        earlier = saved.earlier.get(self.current, [])
+        if self.listed == (self.current, card, earlier):
+            return
+        self.listed = (self.current, card, earlier)
+        rows = []
+        if card:
+            rows.append(self._story(f"Kept, {_SOURCES[card.source]}", card.draft()))
+            rows[0].children += (self._button("Unkeep", self.unkeep),)
+        exported = list(self.teacher.own.story[self.teacher.own.kanji == self.current])
+        rows += [self._story("In your export", Draft(story=story)) for story in exported]
+        rows += [self._story("Earlier", draft) for draft in earlier if draft.story not in exported]
+        self.stories.children = rows
+
+    def _story(self, label: str, draft: Draft) -> w.HBox:
+        text = w.HTML(f"<b>{label}:</b> {inert(draft.story)}")
+        return _row(self._button("Restore", partial(self.use, draft)), text)
+
+    def _describe(self) -> pd.DataFrame:
+        words = naming.split(self.words.value)
+        marked = _primitives(self.draft.value, self.meaning.value or self.meanings.get(self.current, ""))
+        if not words and naming.marks_all(self.current, marked):
+            words = list(marked)
+        return self.teacher.describe(self.current, self.meaning.value, words)
+
+    def describe(self) -> None:
+        """Show the meaning and keywords in force, or ask for what is missing."""
         self.about = None
-        self.about = self.teacher.describe(self.kanji.value, self.meaning.value, self.words.value.split(";"))
-        self.meaning.placeholder, self.words.placeholder = (self.about.meaning[0], "; ".join(self.about.keywords[0]))
-        self.review()
-        return self.about
+        try:
+            self.about = self._describe()
+        except naming.Unnamed as error:
+            self.hint.value = _problem(error)
+            self.meaning.placeholder = self.words.placeholder = ""
+            if not self.parts.children:
+                unnamed = [part for part in error.parts if part not in ("meaning", "keywords")]
+                self.parts.children = [self._box(part, self.name_parts) for part in unnamed]
+        else:
+            self.hint.value = ""
+            self.meaning.placeholder = self.about.meaning[0]
+            self.words.placeholder = "; ".join(self.about.keywords[0])
+        self._give_feedback()
 
-    def suggest(self) -> None:
-        about, self.status.value = self.describe(), "Writing…"
-        rules = list(compress(self.teacher.model.rules, (tick.value for tick in self.ticks)))
-        offers, self.seed = (self.teacher.suggest(about, rules, seed=self.seed).to_dict("records"), self.seed + 1)
-        self.offers.children, self.status.value = [self._offer(offer) for offer in offers], ""
+    def name_parts(self) -> None:
+        self.teacher.names.update({box.description: box.value.strip() for box in self.parts.children})
+        with suppress(naming.Unnamed):  # once all have names they go in the box, which is saved
+            self.words.value = "; ".join(self.teacher.describe(self.current, "any").keywords[0])
+        self.describe()
 
-    def _offer(self, offer: dict[str, Any]) -> w.HBox:
-        shown = f"{inert(offer['story'])} <small>Model-written. {inert(' '.join(offer['rules']))}</small>"
-        return w.HBox([_button("Use", partial(self.use, offer)), _html(shown)])
-
-    def use(self, offer: dict[str, Any]) -> None:
-        self.origin, self.draft.value = offer | {"source": "generated"}, offer["story"]
-
-    def review(self) -> None:
-        story, model = self.draft.value.strip(), self.teacher.model
-        if not story:
-            self.origin = None
+    def _give_feedback(self) -> None:
+        story = _unmarked(self.draft.value)
         if self.about is None or not story:
             self.feedback.value = ""
             return
@@ -113,15 +245,48 @@ class Coach:
         named = f"<b>Missing:</b> {inert(', '.join(missing))}." if missing else "Every keyword is named."
         self.feedback.value = named
         if not self.draft.value[-1].isalpha() or not missing:  # between words, so that typing stays quick
+            model = self.teacher.model
             z = style.followed(model, style.evidence(model, self.about.assign(story=story)))[0]
-            self.feedback.value = (
-                f"{named} <b>Follows:</b> {inert(' '.join(compress(model.rules, z)) or 'no rule yet.')}"
-            )
+            followed = " ".join(compress(self.rules, z)) or "no rule yet."
+            self.feedback.value = f"{named} <b>Follows:</b> {inert(followed)}"
+
+    def suggest(self) -> None:
+        if time.monotonic() - self.suggested_at < DOUBLE_CLICK:  # the second click waited for the first to end
+            return
+        about = self._describe()
+        self.status.value = "Writing…"
+        rules = list(compress(self.rules, (tick.value for tick in self.ticks)))
+        self.seed += 1
+        offers = kept.offer(self.path, self.teacher.suggest(about, rules, seed=self.seed - 1))
+        self.offers.children = [self._offer(offer) for offer in offers]
+        self.status.value = ""
+        self.suggested_at = time.monotonic()
+
+    def _offer(self, offer: Card) -> w.HBox:
+        text = w.HTML(f"{inert(offer.story)} <small>Model-written. {inert(' '.join(offer.rules))}</small>")
+        return _row(self._button("Use", partial(self.use, Draft(story=offer.story))), text)
+
+    def use(self, draft: Draft) -> None:
+        """Put a story in the box, with any meaning and keywords that it has, and set aside what was there."""
+        with kept.changing(self.path) as saved:
+            if self.saved.story != draft.story:
+                saved.set_aside(self.current, self.saved)
+        self._fill(self.saved.model_copy(update=draft.model_dump(exclude_defaults=True)))
+        self._save()
+        self.describe()
 
     def keep(self) -> None:
-        card = self.describe().iloc[0].to_dict() | {"story": self.draft.value.strip(), "source": "own", "rules": []}
-        if self.origin:
-            source = self.origin["source"] if card["story"] == self.origin["story"] else "edited"
-            card |= {"source": source, "rules": self.origin["rules"]}
-        cards.keep(self.path, card)
-        self.status.value = f"Kept. {inert(self.path.name)} holds {len(cards.kept(self.path))}."
+        story = "\n".join(map(_unmarked, self.draft.value.strip().splitlines()))
+        card = Card(**self._describe().iloc[0], story=story, source="own")
+        with kept.changing(self.path) as saved:
+            row = self.own.get(self.current)
+            own = cards.exported(self.teacher, row, saved, self.export) if row else None
+            cards.keep(saved, card, own)
+        self._list(saved)
+        self.status.value = f"Kept. {inert(self.path.name)} holds {len(saved.cards)}."
+
+    def unkeep(self) -> None:
+        with kept.changing(self.path) as saved:
+            if card := saved.cards.pop(self.current, None):
+                saved.set_aside(self.current, card.draft())
+        self._list(saved)

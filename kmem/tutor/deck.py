@@ -1,10 +1,21 @@
-"""Write stories as an Anki deck."""
+"""Write stories as an Anki deck.
+
+Anki's importer replaces a note, or a note type, only with a newer one. So each note bears the date on which
+its story last changed, never that of the deck.
+"""
 
 import html
+import io
+import itertools
 import os
 import re
+import sqlite3
+import time
 import unicodedata
+import zipfile
+import zlib
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from pathlib import Path
 
 import genanki
@@ -15,6 +26,7 @@ from kmem.support.errors import KmemError
 
 # Anki updates a note only while these ids and the model's fields stay the same.
 MODEL_ID, DECK_ID = 1_764_208_351, 1_764_208_352
+UNDATED = 1_000_000_000  # seconds since 1970: in 2001, before any real story and any edit in Anki
 
 _MARKS = {"own": "", "edited": "Model-written, then edited", "generated": "Model-written"}
 _FIELDS = ["Meaning", "Kanji", "Keywords", "Story", "Rules", "Mark"]
@@ -39,10 +51,12 @@ _CSS = """
 
 
 def write_deck(cards: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write an .apkg with one note a kanji. Importing a rebuilt deck updates those notes.
+    """Write an .apkg with one note a kanji. Importing a rebuilt deck updates those that changed.
 
-    `cards` has kanji, meaning, keywords, story, source (own, edited or generated) and optionally rules.
+    `cards` has kanji, meaning, keywords, story, source (own, edited or generated) and optionally rules and
+    date, in seconds since 1970. A card with no date replaces only a generated note that was never edited.
     """
+    check_replaceable(Path(path))
     if missing := [name for name in ["kanji", "meaning", "keywords", "story", "source"] if name not in cards]:
         raise KmemError(f"The cards have no column named {' or '.join(map(repr, missing))}.")
     model = genanki.Model(
@@ -53,25 +67,56 @@ def write_deck(cards: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         css=_CSS,
     )
     deck = genanki.Deck(DECK_ID, "kmem")
-    seen = set()
+    dates = {}
     for position, card in enumerate(cards.fillna("").to_dict("records")):
-        kanji, source = unicodedata.normalize("NFC", card["kanji"]), card["source"]
+        kanji = unicodedata.normalize("NFC", card["kanji"])
+        source = card["source"]
         if source not in _MARKS:
             raise KmemError(f"The card for {kanji} has source {source!r}; use one of {', '.join(_MARKS)}.")
         if not kanji.strip() or not card["meaning"].strip():
             raise KmemError(f"Card {position + 1} ({kanji or card['meaning']}) needs a kanji and a meaning.")
-        if kanji in seen:
+        if kanji in dates:
             raise KmemError(f"There are two cards for {kanji}; a deck holds one story a kanji.")
-        seen.add(kanji)
-        keywords, rules = _joined(card["keywords"], " + "), _joined(card.get("rules", ""), "\n")
+        dates[kanji] = int(card.get("date") or UNDATED)
+        if source == "generated":  # these keep their order, but all are older than any story of the learner's
+            dates[kanji] = dates[kanji] // 10
+        keywords = _joined(card["keywords"], " + ")
+        rules = _joined(card.get("rules", ""), "\n")
         fields = [_inert(text) for text in [card["meaning"], kanji, keywords, card["story"], rules, _MARKS[source]]]
-        tags = [f"kmem::{source}"] + (["kmem::model-written"] if _MARKS[source] else [])
+        tags = [f"kmem::{source}"]
+        if source != "own":
+            tags.append("kmem::model-written")
         deck.add_note(genanki.Note(model, fields, tags=tags, guid=genanki.guid_for("kmem", kanji), due=position))
     try:
-        with store.atomic(Path(path)) as scratch:
-            genanki.Package(deck).write_to_file(scratch)
+        store.write(Path(path), _package(deck, list(dates.values())))
     except OSError as error:
         raise KmemError(f"Cannot write the deck to {path} ({error.strerror}).") from None
+
+
+def _package(deck: genanki.Deck, dates: list[int]) -> bytes:
+    """genanki's own package has one date for everything."""
+    with closing(sqlite3.connect(":memory:")) as db:
+        ids = itertools.count(int(time.time() * 1000))
+        genanki.Package(deck).write_to_db(db.cursor(), UNDATED, ids)  # older than any change to the styling
+        notes = [note for (note,) in db.execute("SELECT id FROM notes ORDER BY id")]
+        db.executemany("UPDATE notes SET mod = ? WHERE id = ?", zip(dates, notes))
+        db.commit()
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as package:
+            package.writestr("collection.anki2", db.serialize())
+            package.writestr("media", "{}")
+    return file.getvalue()
+
+
+def check_replaceable(path: Path) -> None:
+    """Refuse any file but a deck that kmem wrote. One that Anki exported has checksums, and may hold edits."""
+    if not path.exists():
+        return
+    with suppress(zipfile.BadZipFile, zlib.error, KeyError, sqlite3.Error):
+        with zipfile.ZipFile(path) as package, closing(sqlite3.connect(":memory:")) as db:
+            db.deserialize(package.read("collection.anki2"))
+            if db.execute("SELECT DISTINCT mid, csum FROM notes").fetchall() == [(MODEL_ID, 0)]:
+                return
+    raise KmemError(f"{path} is not a deck that kmem made, and is left as it is. Choose another name.")
 
 
 def _joined(words: str | Iterable[str], separator: str) -> str:

@@ -1,5 +1,6 @@
 """What a kanji and its components are called, for one learner. Their own words win over the book's."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -13,15 +14,35 @@ from kmem.support.errors import KmemError
 from kmem.tutor.fitted import Fitted
 
 LONGEST = 300  # characters in a kanji, its meaning and its keywords together
+PLACEHOLDER = "Unicode #"  # how Koohii's meaning begins for a kanji that is not in the book
 
 
 class Unnamed(KmemError):
     """A kanji cannot be written for until the learner names these parts. `meaning` is the kanji itself."""
 
     def __init__(self, kanji: str, parts: list[str]) -> None:
-        asked = ({"meaning": "a meaning", "keywords": "keywords"}.get(x, f"a name for {x}") for x in parts)
+        wording = {"meaning": "a meaning", "keywords": "keywords"}
+        asked = [wording.get(part, f"a name for {part}") for part in parts]
         super().__init__(f"{kanji} needs {' and '.join(asked)}.")
         self.parts = parts
+
+
+def split(typed: str) -> list[str]:
+    """Keywords that were typed with commas or semicolons between them."""
+    return [word.strip() for word in re.split("[,;，；、]", typed) if word.strip()]
+
+
+def marks_all(kanji: str, marked: Sequence[str]) -> bool:
+    """Whether a story marks enough *primitives* for them to be the kanji's keywords."""
+    return len(marked) >= max(2, len(set(glyphs.components(kanji))))
+
+
+def newest(own: pd.DataFrame) -> dict[str, dict]:
+    """Each kanji's newest row, or its last where dates do not tell, in the order of the file."""
+    rows = dict.fromkeys(own.kanji, dict[str, object]())
+    if "date" in own:
+        own = own.sort_values("date", kind="stable", na_position="first")
+    return rows | {row["kanji"]: row for row in own.to_dict("records")}
 
 
 @dataclass
@@ -32,33 +53,38 @@ class Names:
 
     @cached_property
     def _own(self) -> dict[str, dict]:
-        return {row["kanji"]: row for row in self.own.to_dict("records")}
+        return newest(self.own)
 
     @cached_property
     def _book_names(self) -> dict[str, str]:
         """What the corpus calls each component: its commonest keyword, else its meaning as a kanji."""
-        book, seen = self.model.book, Counter[tuple[str, str]]()
+        book = self.model.book
+        seen = Counter[tuple[str, str]]()
         for kanji, words in book.keywords.items():
-            if len(words) and len(parts := glyphs.components(kanji)) == len(words):
+            parts = glyphs.components(kanji)
+            if len(parts) == len(words):
                 seen.update(zip(parts, words))
         return book.meaning.to_dict() | {part: word for (part, word), _ in reversed(seen.most_common())}
 
     def _own_name(self, part: str) -> str:
         name = self.given.get(part) or self._own.get(part, {}).get("meaning", "")
-        return "" if name.startswith("Unicode #") else name  # the site's placeholder
+        return "" if name.startswith(PLACEHOLDER) else name
 
     def _keywords(self, kanji: str) -> tuple[list[str], list[str]]:
         """The kanji's keywords, and what must be named before they are complete."""
-        parts, marked = glyphs.components(kanji), self._own.get(kanji, {}).get("keywords", [])
-        if len(marked) >= max(2, len(set(parts))):  # their own story marks them all
+        parts = glyphs.components(kanji)
+        marked = self._own.get(kanji, {}).get("keywords", [])
+        if marks_all(kanji, marked):
             return marked, []
         own = [self._own_name(part) for part in parts]
         if known := self.model.keywords(kanji):
             by_meaning = dict(zip(map(self.model.book.meaning.get, parts), own))
             by_place = {word: name for word, name in zip(known, own) if len(parts) == len(known) and name not in known}
             return [by_meaning.get(word) or by_place.get(word) or word for word in known], []
+        if not parts:
+            return [], ["keywords"]
         names = {part: name or self._book_names.get(part, "") for part, name in zip(parts, own)}
-        return list(names.values()), [part for part in names if not names[part]] if parts else ["keywords"]
+        return list(names.values()), [part for part in names if not names[part]]
 
     def describe(self, kanji: str, meaning: str = "", words: Sequence[str] = ()) -> pd.DataFrame:
         """One row of kanji, meaning and keywords. Raises Unnamed if something has no name."""
@@ -66,8 +92,12 @@ class Names:
         if not kanji or len(kanji + meaning + "".join(words)) > LONGEST:
             raise KmemError(f"Give one kanji or word, with at most {LONGEST} characters of meaning and keywords.")
         meaning = meaning.strip() or self._own_name(kanji) or self.model.book.meaning.get(kanji, "")
-        typed = [word.strip() for word in words if word.strip()]
-        words, unnamed = (typed, []) if typed else self._keywords(kanji)
-        if unnamed or not meaning:
-            raise Unnamed(kanji, unnamed if meaning else ["meaning", *unnamed])
+        words = [word.strip() for word in words if word.strip()]
+        unnamed: list[str] = []
+        if not words:
+            words, unnamed = self._keywords(kanji)
+        if not meaning:
+            unnamed = ["meaning", *unnamed]
+        if unnamed:
+            raise Unnamed(kanji, unnamed)
         return pd.DataFrame({"kanji": [kanji], "meaning": [meaning], "keywords": [list(dict.fromkeys(words))]})
