@@ -1,14 +1,19 @@
-import time
+import os
+import shutil
+import sys
+from pathlib import Path
 
-import genanki
 import pandas as pd
 import pytest
-from anki.collection import Collection, ImportAnkiPackageRequest
+from anki.collection import Collection, ExportAnkiPackageOptions, ImportAnkiPackageRequest
 from bs4 import BeautifulSoup
 
+from kmem.run import cli
 from kmem.support.errors import KmemError
+from kmem.tutor import picture
 from kmem.tutor.deck import write_deck
 
+FIRST_RELEASE = Path(__file__).parent / "from_0.1.0"  # written by it, the deck in June 2025
 REST = dict(kanji="休", meaning="rest", keywords=["person", "tree"], story="I nap by a tree.", source="own")
 TRAPS = (
     r'<img src="x"><script>a</script> &amp; [sound:a.mp3] [latex]x[/latex] [$]y[/$] \(z\) \[w\] '
@@ -54,11 +59,8 @@ def test_model_written_stories_are_marked(collection, tmp_path):
     assert "休" not in notes[0].cards()[0].question()
 
 
-def test_a_rebuilt_deck_updates_its_notes(collection, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        yesterday = time.time() - 86_400
-        patch.setattr(time, "time", lambda: yesterday)
-        [before] = imported(collection, tmp_path, REST | dict(story="Old.", source="generated"))
+def test_a_rebuilt_deck_updates_its_notes(collection, tmp_path):
+    [before] = imported(collection, tmp_path, REST | dict(story="Old.", source="generated"))
     after, _ = imported(collection, tmp_path, REST | dict(kanji="体"), REST)
     assert (after.id, after["Story"], after["Mark"], after.tags) == (before.id, REST["story"], "", ["kmem::own"])
     assert collection.card_count() == 2
@@ -79,12 +81,53 @@ def test_bad_cards_are_named(cards, cause, tmp_path):
 
 
 def test_a_failed_write_keeps_the_old_deck(tmp_path, monkeypatch):
-    def fill_disk(package, file):
-        file.write_text("half")
+    def fill_disk(file):
         raise OSError(28, "No space left on device")
 
-    (tmp_path / "deck.apkg").write_text("old")
-    monkeypatch.setattr(genanki.Package, "write_to_file", fill_disk)
+    write_deck(pd.DataFrame([REST]), tmp_path / "deck.apkg")
+    old = (tmp_path / "deck.apkg").read_bytes()
+    monkeypatch.setattr(os, "fsync", fill_disk)
     with pytest.raises(KmemError, match="No space"):
-        write_deck(pd.DataFrame([REST]), tmp_path / "deck.apkg")
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+        write_deck(pd.DataFrame([REST | dict(story="New.")]), tmp_path / "deck.apkg")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [old]
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_deck_that_anki_exported_is_not_replaced(collection, tmp_path, legacy):
+    imported(collection, tmp_path, REST)
+    backup = tmp_path / "backup.apkg"
+    collection.export_anki_package(out_path=str(backup), options=ExportAnkiPackageOptions(legacy=legacy), limit=None)
+    before = backup.read_bytes()
+    with pytest.raises(KmemError, match="not a deck that kmem made"):
+        write_deck(pd.DataFrame([REST]), backup)
+    assert backup.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("mine", "arguments", "cause"),
+    [
+        ("mine.apkg", ["-o", "mine.apkg"], "not a deck that kmem made"),
+        ("mine.style.png", ["-o", "mine.apkg"], "not a picture that kmem made"),
+        ("kept.json", ["--kept", "typo.json"], "no file of kept stories named typo.json"),
+        ("kept.json", [], "kept.json is not a file of kept stories"),
+    ],
+)
+def test_the_command_refuses_before_it_writes(tmp_path, monkeypatch, mine, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("KMEM_PROJECT", raising=False)
+    Path(mine).write_text("Mine.")
+    monkeypatch.setattr(sys, "argv", ["kmem", "deck", *arguments])
+    with pytest.raises(SystemExit, match=cause):
+        cli.main()
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["Mine."]
+
+
+def test_the_first_releases_deck_and_picture_are_replaced(tmp_path):
+    deck = shutil.copy(FIRST_RELEASE / "deck.zip", tmp_path / "kmem.apkg")
+    png = shutil.copy(FIRST_RELEASE / "style.png", tmp_path / "kmem.style.png")
+    for _ in range(2):  # the second time, the files are this release's
+        write_deck(pd.DataFrame([REST]), deck)
+        picture.check_replaceable(png)
+        picture.write(png.read_bytes(), png)
+    assert deck.read_bytes() != (FIRST_RELEASE / "deck.zip").read_bytes()
+    assert b"Software\0kmem" in png.read_bytes()

@@ -65,12 +65,13 @@ def deck(args: Namespace) -> None:
     saved = kept.file(args.kept)
     if args.kept and not saved.is_file():
         raise KmemError(f"There is no file of kept stories named {saved}.")
+    kept.read(saved)  # like the checks below, before the wait for the model
     png = args.output.with_suffix(".style.png")
     check_replaceable(args.output)
     picture.check_replaceable(png)
     teacher = _tutor(args)
     try:
-        notes = cards.for_deck(teacher, saved, args.add, args.stories)
+        notes = cards.for_deck(teacher, saved, args.add)
     except Unnamed as error:
         raise KmemError(f"{error} Give each, and a kanji's own meaning too, as --name PART=NAME.") from None
     write_deck(notes, args.output)

@@ -1,13 +1,14 @@
 """The coach: a panel for drafting a story, with questions to think with and suggestions to edit."""
 
 import html
+import math
 import time
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import SequenceMatcher
 from functools import partial
-from itertools import compress
+from itertools import compress, count
 from pathlib import Path
 
 import ipywidgets as w
@@ -44,12 +45,12 @@ def _problem(error: object) -> str:
 
 
 class Coach:
-    """`export` is the file that the teacher's stories were read from."""
+    """`shown` holds suggestions that the learner has seen outside the coach, and may paste into it."""
 
-    def __init__(self, teacher: Tutor, path: Path, kanji: str, export: cards.Export = None) -> None:
+    def __init__(self, teacher: Tutor, path: Path, kanji: str, shown: pd.DataFrame | None = None) -> None:
         self.teacher = teacher
         self.path = path
-        self.export = export
+        self.shown = shown
         self.rules = teacher.model.rules
         self.own = naming.newest(teacher.own)
         self.meanings = teacher.model.book.meaning.to_dict() | {k: row["meaning"] for k, row in self.own.items()}
@@ -58,8 +59,8 @@ class Coach:
         self.about: pd.DataFrame | None = None
         self.listed: tuple = ()
         self.filling = False
-        self.seed = 0
-        self.suggested_at = 0.0
+        self.seeds = count()
+        self.suggested_at = -math.inf
 
         self.kanji = self._box("Kanji", self.look_up)
         self.kanji.placeholder = "休, rest or 1038"
@@ -146,18 +147,18 @@ class Coach:
         if lookup.is_kanji(text) or text in self.meanings or text in saved.cards or text in saved.drafts:
             self.open(text)
             return
+        if not text.isascii() and any(map(str.isalpha, text)):  # offered even if the search's download fails
+            self.choices.children = [self._button(f"{text} as a word", partial(self.open, text))]
         found = lookup.choices(text, self.meanings)
         buttons = [self._button(f"{k} {self.meanings.get(k, '')}".strip(), partial(self.open, k)) for k in found]
-        if not text.isascii() and not text.isdigit():
-            buttons.append(self._button(f"{text} as a word", partial(self.open, text)))
-        self.choices.children = buttons
-        self.hint.value = "Which do you mean?" if found else "Type a kanji, its English meaning or its frame number."
+        self.choices.children = [*buttons, *self.choices.children]
+        self.hint.value = "Which do you mean?" if found else "Type a kanji, or its meaning, reading or frame number."
 
     def _close(self) -> None:
         self.current = ""
         self.about = None
         self.listed = ()
-        self.suggested_at = 0.0
+        self.suggested_at = -math.inf
         self._fill(Draft())
         self.work.layout.display = "none"
         for box in (self.meaning, self.words):
@@ -256,8 +257,8 @@ class Coach:
         about = self._describe()
         self.status.value = "Writing…"
         rules = list(compress(self.rules, (tick.value for tick in self.ticks)))
-        self.seed += 1
-        offers = kept.offer(self.path, self.teacher.suggest(about, rules, seed=self.seed - 1))
+        seed = next(self.seeds)
+        offers = kept.offer(self.path, self.teacher.suggest(about, rules, seed=seed))
         self.offers.children = [self._offer(offer) for offer in offers]
         self.status.value = ""
         self.suggested_at = time.monotonic()
@@ -278,9 +279,11 @@ class Coach:
     def keep(self) -> None:
         story = "\n".join(map(_unmarked, self.draft.value.strip().splitlines()))
         card = Card(**self._describe().iloc[0], story=story, source="own")
+        if self.shown is not None:
+            kept.offer(self.path, self.shown)
         with kept.changing(self.path) as saved:
             row = self.own.get(self.current)
-            own = cards.exported(self.teacher, row, saved, self.export) if row else None
+            own = cards.exported(self.teacher, row, saved) if row else None
             cards.keep(saved, card, own)
         self._list(saved)
         self.status.value = f"Kept. {inert(self.path.name)} holds {len(saved.cards)}."

@@ -21,7 +21,7 @@ from pathlib import Path
 import genanki
 import pandas as pd
 
-from kmem.support import store
+from kmem.support import files
 from kmem.support.errors import KmemError
 
 # Anki updates a note only while these ids and the model's fields stay the same.
@@ -88,7 +88,7 @@ def write_deck(cards: pd.DataFrame, path: str | os.PathLike[str]) -> None:
             tags.append("kmem::model-written")
         deck.add_note(genanki.Note(model, fields, tags=tags, guid=genanki.guid_for("kmem", kanji), due=position))
     try:
-        store.write(Path(path), _package(deck, list(dates.values())))
+        files.write(Path(path), _package(deck, list(dates.values())))
     except OSError as error:
         raise KmemError(f"Cannot write the deck to {path} ({error.strerror}).") from None
 
@@ -101,7 +101,8 @@ def _package(deck: genanki.Deck, dates: list[int]) -> bytes:
         notes = [note for (note,) in db.execute("SELECT id FROM notes ORDER BY id")]
         db.executemany("UPDATE notes SET mod = ? WHERE id = ?", zip(dates, notes))
         db.commit()
-        with zipfile.ZipFile(file := io.BytesIO(), "w") as package:
+        file = io.BytesIO()
+        with zipfile.ZipFile(file, "w") as package:
             package.writestr("collection.anki2", db.serialize())
             package.writestr("media", "{}")
     return file.getvalue()
@@ -111,11 +112,11 @@ def check_replaceable(path: Path) -> None:
     """Refuse any file but a deck that kmem wrote. One that Anki exported has checksums, and may hold edits."""
     if not path.exists():
         return
-    with suppress(zipfile.BadZipFile, zlib.error, KeyError, sqlite3.Error):
-        with zipfile.ZipFile(path) as package, closing(sqlite3.connect(":memory:")) as db:
-            db.deserialize(package.read("collection.anki2"))
-            if db.execute("SELECT DISTINCT mid, csum FROM notes").fetchall() == [(MODEL_ID, 0)]:
-                return
+    unreadable = suppress(zipfile.BadZipFile, zlib.error, KeyError, sqlite3.Error)
+    with unreadable, zipfile.ZipFile(path) as package, closing(sqlite3.connect(":memory:")) as db:
+        db.deserialize(package.read("collection.anki2"))
+        if db.execute("SELECT DISTINCT mid, csum FROM notes").fetchall() == [(MODEL_ID, 0)]:
+            return
     raise KmemError(f"{path} is not a deck that kmem made, and is left as it is. Choose another name.")
 
 

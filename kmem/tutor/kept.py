@@ -1,6 +1,5 @@
 """`kept.json`: a learner's kept stories, their drafts, and everything that those replaced."""
 
-import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from filelock import FileLock
 from pydantic import BaseModel, Field, ValidationError
 
 from kmem.params import project
-from kmem.support import store
+from kmem.support import files
 from kmem.support.errors import KmemError
 
 Source = Literal["own", "edited", "generated"]
@@ -42,8 +41,8 @@ class Card(BaseModel):
 class Seen(BaseModel):
     """An exported story when it was last read: digests that tell a change, and the date that it was given."""
 
-    story: str
-    rest: str
+    words: str
+    whole: str
     date: int
 
 
@@ -69,7 +68,7 @@ def read(path: Path) -> Kept:
     if not path.exists():
         return Kept(cards={})
     try:
-        saved = Kept.model_validate(json.loads(path.read_bytes()))
+        saved = Kept.model_validate_json(path.read_text("utf-8-sig"))
     except ValueError as error:
         problem = str(error)
         if isinstance(error, ValidationError):
@@ -89,13 +88,14 @@ def read(path: Path) -> Kept:
 def changing(path: Path) -> Iterator[Kept]:
     """The file as it is now, saved at the end if it was changed. Meanwhile any other writer waits."""
     real = path.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(real.with_name(f".{real.name}.lock")):
         saved = read(path)
         before = saved.model_dump_json(indent=1)
         yield saved
         after = saved.model_dump_json(indent=1)
         if after != before:
-            store.write(path, after)
+            files.write(path, after)
 
 
 def offer(path: Path, suggestions: pd.DataFrame) -> list[Card]:

@@ -1,6 +1,5 @@
-"""The kanji that a learner may mean by what they typed: a word, a frame number or a meaning."""
+"""The kanji that a learner may mean by what they typed: a word, a reading, a frame number or a meaning."""
 
-import re
 import unicodedata
 from functools import cache
 
@@ -10,6 +9,7 @@ from kmem.corpus import koohii
 from kmem.support import keywords
 
 MOST = 8
+_TO_HIRAGANA = {katakana: katakana - 0x60 for katakana in range(ord("ァ"), ord("ヶ") + 1)}
 
 
 def is_kanji(text: str) -> bool:
@@ -18,20 +18,30 @@ def is_kanji(text: str) -> bool:
 
 
 @cache
-def _frames() -> dict[int, str]:
-    notes = pd.read_csv(koohii.fetch("database.csv"), usecols=["flds"]).flds.str.split("\x1f")
-    return {int(fields[2]): fields[4] for fields in notes}
+def _index() -> dict[str, list[str]]:
+    """The book's kanji by frame number, meaning and reading. やす.む is under やすむ and its stem, `やす.`."""
+    index: dict[str, list[str]] = {}
+    for fields in pd.read_csv(koohii.fetch("database.csv"), usecols=["flds"]).flds.str.split("\x1f"):
+        frame, meaning, kanji = fields[2:5]
+        keys = [frame, meaning.casefold()]
+        for reading in "、".join(fields[16:18]).translate(_TO_HIRAGANA).replace("-", "").split("、"):
+            stem, dot, ending = reading.partition(".")
+            keys += [stem + ending, stem + dot]
+        for key in keys:
+            index.setdefault(key, []).append(kanji)
+    return index
 
 
 def choices(text: str, meanings: dict[str, str]) -> list[str]:
-    """The likeliest first. `meanings` has the meaning of each kanji that is known."""
-    if re.fullmatch(r"#?\d{1,6}", text):
-        number = int(text.lstrip("#"))
-        if is_kanji(chr(number)):  # Koohii numbers a kanji that is not in the book by its code point
-            return [chr(number)]
-        return [_frames()[number]] if number in _frames() else []
+    """The likeliest first. The corpus is fetched only if `meanings`, by kanji, has no answer."""
+    text = unicodedata.normalize("NFKC", text).casefold().lstrip("#")
+    if not keywords.words(text):
+        return []
+    named = [kanji for kanji, meaning in meanings.items() if not keywords.missing(meaning, [text])]
     found = [character for character in text if is_kanji(character)]
-    if keywords.words(text):
-        named = [kanji for kanji, meaning in meanings.items() if not keywords.missing(meaning, [text])]
+    if not text.isdigit():
         found += sorted(named, key=lambda kanji: abs(len(meanings[kanji]) - len(text)))
+    if not found:
+        text = text.translate(_TO_HIRAGANA)
+        found = _index().get(text, []) + _index().get(f"{text[:-1]}.", [])
     return list(dict.fromkeys(found))[:MOST]

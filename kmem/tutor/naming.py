@@ -14,7 +14,6 @@ from kmem.support.errors import KmemError
 from kmem.tutor.fitted import Fitted
 
 LONGEST = 300  # characters in a kanji, its meaning and its keywords together
-PLACEHOLDER = "Unicode #"  # how Koohii's meaning begins for a kanji that is not in the book
 
 
 class Unnamed(KmemError):
@@ -27,9 +26,14 @@ class Unnamed(KmemError):
         self.parts = parts
 
 
+def is_placeholder(meaning: str) -> bool:
+    return meaning.startswith("Unicode #")
+
+
 def split(typed: str) -> list[str]:
-    """Keywords that were typed with commas or semicolons between them."""
-    return [word.strip() for word in re.split("[,;，；、]", typed) if word.strip()]
+    """Keywords that were typed with semicolons between them, or else with commas."""
+    separator = "[;；]" if re.search("[;；]", typed) else "[,，、]"
+    return [word.strip() for word in re.split(separator, typed) if word.strip()]
 
 
 def marks_all(kanji: str, marked: Sequence[str]) -> bool:
@@ -68,7 +72,7 @@ class Names:
 
     def _own_name(self, part: str) -> str:
         name = self.given.get(part) or self._own.get(part, {}).get("meaning", "")
-        return "" if name.startswith(PLACEHOLDER) else name
+        return "" if is_placeholder(name) else name
 
     def _keywords(self, kanji: str) -> tuple[list[str], list[str]]:
         """The kanji's keywords, and what must be named before they are complete."""

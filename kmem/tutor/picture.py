@@ -6,15 +6,16 @@ from pathlib import Path
 
 from PIL import Image, PngImagePlugin
 
-from kmem.support import store
+from kmem.support import files
 from kmem.support.errors import KmemError
 
 
 def write(png: bytes, path: Path) -> None:
     signature = PngImagePlugin.PngInfo()
     signature.add_text("Software", "kmem")
-    Image.open(io.BytesIO(png)).save(file := io.BytesIO(), "png", pnginfo=signature)
-    store.write(path, file.getvalue())
+    file = io.BytesIO()
+    Image.open(io.BytesIO(png)).save(file, "png", pnginfo=signature)
+    files.write(path, file.getvalue())
 
 
 def check_replaceable(path: Path) -> None:
