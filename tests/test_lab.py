@@ -65,21 +65,56 @@ def test_a_notebook_runs_when_it_is_opened_first(tmp_path, tiny_hub, notebook):
         assert whole.summary(tmp_path / "runs/smoke")["notebooks"] == [notebook]
 
 
-def test_the_coach_by_clicking(tmp_path):
+def brightness(element):
+    """Of its text, from 0 to 255."""
+    colour = element.evaluate("element => getComputedStyle(element).color")
+    return min(map(int, re.findall(r"\d+", colour)[:3]))
+
+
+def test_the_coach_by_clicking(tmp_path, tiny_hub):
     from playwright.sync_api import expect
 
-    with lab(tmp_path, "07_your_stories") as page:
-        draft = page.get_by_placeholder("Write your story here")
-        draft.fill("A <b>person</b> sleeps, $x$.")
-        expect(page.get_by_text("Missing: rest, tree.")).to_be_visible(timeout=MINUTES)
-        page.locator(".widget-checkbox input").nth(1).click()
-        page.get_by_role("button", name="Suggest three stories").click()
-        expect(page.get_by_role("button", name="Use", exact=True)).to_have_count(3, timeout=MINUTES)
-        page.get_by_role("button", name="Use", exact=True).first.click()
-        expect(page.get_by_text("Every keyword is named.")).to_be_visible(timeout=MINUTES)
-        draft.fill(edited := draft.input_value() + " The end.")
-        page.get_by_role("button", name="Keep", exact=True).click()
-        expect(page.get_by_text("Kept. kept.json holds 1.")).to_be_visible(timeout=MINUTES)
-    assert json.loads((tmp_path / "kept.json").read_text())["cards"]["休"]["source"] == "edited"
-    with lab(tmp_path, "07_your_stories") as page:
-        expect(page.get_by_placeholder("Write your story here")).to_have_value(edited)
+    expect.set_options(timeout=MINUTES)
+    theme = tmp_path / "settings/@jupyterlab/apputils-extension/themes.jupyterlab-settings"
+    theme.parent.mkdir(parents=True)
+    theme.write_text(json.dumps({"theme": "JupyterLab Dark"}))
+    mine = "A <b>person</b> sleeps, $x$."
+    with lab(tmp_path, "07_your_stories", tiny_hub) as page:
+        coach = page.locator(".kmem-coach")
+        draft = coach.get_by_placeholder("Write your story here")
+        kanji = coach.get_by_label("Kanji", exact=True)
+        expect(coach.get_by_text("In your export:")).to_be_visible()
+        draft.press_sequentially(mine)
+        expect(coach.get_by_text("Missing: rest, tree.")).to_be_visible()
+
+        tick = coach.locator(".widget-checkbox").nth(1)
+        was_ticked = tick.locator("input").is_checked()
+        tick.locator("b").click()
+        expect(tick.locator("input")).to_be_checked(checked=not was_ticked)
+
+        kanji.fill("樺")
+        kanji.press("Enter")
+        expect(coach.get_by_text("樺 needs a meaning")).to_be_visible()
+        expect(draft).to_have_value("")
+        assert brightness(coach.get_by_text("樺 needs a meaning")) > 180 and brightness(tick.locator("b")) > 180
+        kanji.fill("rest")
+        kanji.press("Enter")
+        coach.get_by_role("button", name="休 rest").click()
+        expect(draft).to_have_value(mine)
+
+        coach.get_by_role("button", name="Suggest three stories").dblclick()
+        expect(coach.get_by_role("button", name="Use", exact=True)).to_have_count(3)
+        coach.get_by_role("button", name="Use", exact=True).first.click()
+        expect(coach.get_by_text("Every keyword is named.")).to_be_visible()
+        expect(coach.get_by_text(f"Earlier: {mine}")).to_be_visible()
+        edited = draft.input_value() + " The end."
+        draft.fill(edited)
+        coach.get_by_role("button", name="Keep", exact=True).dblclick()
+        expect(coach.get_by_text("Kept. kept.json holds 1.")).to_be_visible()
+        coach.get_by_role("button", name="Restore").last.click()
+        expect(draft).to_have_value(mine)
+    saved = json.loads((tmp_path / "kept.json").read_text())
+    assert (saved["cards"]["休"]["story"], saved["cards"]["休"]["source"]) == (edited, "edited")
+    assert len(saved["offered"]["休"]) <= 6  # the notebook's three, and one click's
+    with lab(tmp_path, "07_your_stories", tiny_hub) as page:
+        expect(page.get_by_placeholder("Write your story here")).to_have_value(mine)
