@@ -111,7 +111,7 @@ def test_the_coach_by_clicking(tmp_path, tiny_hub):
         draft.fill(edited)
         coach.get_by_role("button", name="Keep", exact=True).dblclick()
         expect(coach.get_by_text("Kept. kept.json holds 1.")).to_be_visible()
-        coach.get_by_role("button", name="Restore").last.click()
+        coach.locator(".widget-hbox", has_text="Earlier:").get_by_role("button", name="Restore").first.click()
         expect(draft).to_have_value(mine)
     saved = json.loads((tmp_path / "kept.json").read_text())
     assert (saved["cards"]["休"]["story"], saved["cards"]["休"]["source"]) == (edited, "edited")

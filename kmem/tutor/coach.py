@@ -57,7 +57,7 @@ class Coach:
         self.current = ""  # the kanji that the boxes belong to
         self.saved = Draft()  # what they held when it was last saved
         self.about: pd.DataFrame | None = None
-        self.listed: tuple = ()
+        self.last_listed: tuple = ()
         self.filling = False
         self.seeds = count()
         self.suggested_at = -math.inf
@@ -157,7 +157,7 @@ class Coach:
     def _close(self) -> None:
         self.current = ""
         self.about = None
-        self.listed = ()
+        self.last_listed = ()
         self.suggested_at = -math.inf
         self._fill(Draft())
         self.work.layout.display = "none"
@@ -191,16 +191,17 @@ class Coach:
         """Show every story that this kanji has had."""
         card = saved.cards.get(self.current)
         earlier = saved.earlier.get(self.current, [])
-        if self.listed == (self.current, card, earlier):
+        if self.last_listed == (self.current, card, earlier):
             return
-        self.listed = (self.current, card, earlier)
+        self.last_listed = (self.current, card, earlier)
         rows = []
         if card:
             rows.append(self._story(f"Kept, {_SOURCES[card.source]}", card.draft()))
             rows[0].children += (self._button("Unkeep", self.unkeep),)
         exported = list(self.teacher.own.story[self.teacher.own.kanji == self.current])
         rows += [self._story("In your export", Draft(story=story)) for story in exported]
-        rows += [self._story("Earlier", draft) for draft in earlier if draft.story not in exported]
+        listed = [*exported, card.story] if card else exported
+        rows += [self._story("Earlier", draft) for draft in earlier if draft.story not in listed]
         self.stories.children = rows
 
     def _story(self, label: str, draft: Draft) -> w.HBox:
