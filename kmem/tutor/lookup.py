@@ -43,5 +43,5 @@ def choices(text: str, meanings: dict[str, str]) -> list[str]:
         found += sorted(named, key=lambda kanji: abs(len(meanings[kanji]) - len(text)))
     if not found:
         text = text.translate(_TO_HIRAGANA)
-        found = _index().get(text, []) + _index().get(f"{text[:-1]}.", [])
+        found = _index().get(text) or _index().get(f"{text[:-1]}.", [])
     return list(dict.fromkeys(found))[:MOST]
