@@ -137,7 +137,7 @@ class Params(Hardware):
         "MoritzLaurer/deberta-v3-base-zeroshot-v2.0", "The entailment model that checks if a rule is obeyed."
     )
     covariance: Literal["diag", "spherical", "tied", "full"] = _param("diag", "The Gaussian mixtures' kind.")
-    resamples: int = _param(2000, "Bootstrap resamples of learners.", ge=100, le=100_000)
+    resamples: int = _param(2000, "Random subsets of learners behind each interval.", ge=100, le=100_000)
 
     # Your own stories
     my_stories: str = _param("", "A Koohii export for the last notebook. Unset: the bundled example.")

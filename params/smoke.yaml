@@ -4,7 +4,7 @@ corpus: sample
 block_learners: 10
 block_stories: 50
 K: 4
-ablate_K: [3, 5]
+ablate_K: [5, 6]
 iterations: 1
 max_new_tokens: 24
 candidates: 2

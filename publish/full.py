@@ -36,11 +36,11 @@ def unnamed(p: Params, data: Data, into: Path) -> None:
 
 def drawn(stories: pd.DataFrame, written: writers.Systems, real: pd.Series, seed: int) -> pd.DataFrame:
     """Each writer's story for a few random kanji. A kanji is passed over only if one of them quotes `real`."""
-    known, order = keywords.runs(real, QUOTE_WORDS), stories.drop_duplicates("kanji").sample(frac=1, random_state=seed)
+    known, order = keywords.phrases(real, QUOTE_WORDS), stories.drop_duplicates("kanji").sample(frac=1, random_state=seed)
     rows = [
         (draw, story.kanji, story.meaning, name, own.asked[n], own.text[n])
         for draw, (n, story) in enumerate(order.iterrows(), 1)
-        if known.isdisjoint(keywords.runs([own.text[n] for own in written.values()], QUOTE_WORDS))
+        if known.isdisjoint(keywords.phrases([own.text[n] for own in written.values()], QUOTE_WORDS))
         for name, own in written.items()
     ]
     columns = ["draw", "kanji", "meaning", "writer", "rules", "model_written_story"]

@@ -30,11 +30,11 @@ def test_results_are_of_the_reference_profile_as_it_stands():
 
 @pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")
 def test_nothing_published_quotes_a_learner():
-    known = keywords.runs(splits.read(params.resolve({"corpus": "koohii"})).story, full.QUOTE_WORDS)
+    known = keywords.phrases(splits.read(params.resolve({"corpus": "koohii"})).story, full.QUOTE_WORDS)
     files = [path for path in ROOT.glob("results/**/*.*") if path.suffix != ".png"] + [ROOT / n for n in pages.PAGES]
     assert len(files) > 10
     for path in files:
-        assert known.isdisjoint(keywords.runs([path.read_text(encoding="utf-8")], full.QUOTE_WORDS)), path
+        assert known.isdisjoint(keywords.phrases([path.read_text(encoding="utf-8")], full.QUOTE_WORDS)), path
 
 
 def test_a_kanji_is_passed_over_if_either_writer_quotes_a_learner():

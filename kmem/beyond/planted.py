@@ -33,10 +33,13 @@ def setting(p: Params, machine: Machine) -> tuple[Params, splits.Data, pd.DataFr
     return p, replace(data, validation=few), truth.rename(columns=rule)
 
 
-def _auc(truth: np.ndarray, scores: np.ndarray, learner: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """The area under the ROC curve, for each weighting of the learners."""
+Statistic = Callable[[np.ndarray], np.ndarray]  # from (draws, stories) weights to (draws,) scores
+
+
+def _auc(truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The area under the ROC curve, for each weighting of the stories."""
     wins = (np.sign(scores[truth, None] - scores[~truth]) + 1) / 2
-    yes, no = w[:, learner[truth]], w[:, learner[~truth]]
+    yes, no = weights[:, truth], weights[:, ~truth]
     with np.errstate(invalid="ignore"):
         return ((yes @ wins) * no).sum(1) / (yes.sum(1) * no.sum(1))
 
@@ -53,18 +56,21 @@ def search(p: Params, machine: Machine) -> tuple[pd.DataFrame, pd.DataFrame]:
     decoys = rng.choice([rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False)
     first = [str(rule) for rule in (*(s for s in styles if s not in hidden), *decoys)]
     stories = data.validation
-    learner = pd.factorize(stories.learner)[0]
-    w = intervals.weights(learner.max() + 1, p.resamples, p.seed)
 
-    def auc(rules: list[str], scores: np.ndarray) -> np.ndarray:
+    def auc(rules: list[str], scores: np.ndarray) -> Statistic:
         columns = pd.DataFrame(scores, columns=rules).reindex(columns=styles, fill_value=0)
-        return np.nanmean(
-            [_auc(truth[s][stories.index].to_numpy(), columns[s].to_numpy(), learner, w) for s in styles], 0
-        )
+        sides = [(truth[style][stories.index].to_numpy(), columns[style].to_numpy()) for style in styles]
+        return lambda weights: pd.DataFrame([_auc(*side, weights) for side in sides]).mean().to_numpy()
 
-    def auc_of(model: Model, e_step: Callable[[Model, pd.DataFrame], np.ndarray]) -> np.ndarray:
+    def auc_of(model: Model, e_step: Callable[[Model, pd.DataFrame], np.ndarray]) -> Statistic:
         scores = e_step(model, stories)
         return auc(model.texts, scores - scores.mean(1, keepdims=True))  # rules compete within a story
+
+    def minus(after: Statistic, before: Statistic) -> Statistic:
+        return lambda weights: after(weights) - before(weights)
+
+    def estimate(statistic: Statistic) -> intervals.Estimate:
+        return intervals.of_statistic(stories.learner.tolist(), statistic, p.resamples, p.seed)
 
     rows, rules = [], {"at the start": first}
     for method in (em, plus):
@@ -75,11 +81,11 @@ def search(p: Params, machine: Machine) -> tuple[pd.DataFrame, pd.DataFrame]:
         rules[f"after {last.name}"] = last.texts
         for metric, group in (("hidden_found", hidden), ("given_kept", first[: -len(hidden)])):
             rows.append((name, metric, np.isin(group, last.texts).mean(), np.nan, np.nan))
-        for metric, values in (("auc_before", before), ("auc_after", after), ("auc_gain", after - before)):
-            rows.append((name, metric, *intervals.summary(values)))
+        for metric, values in (("auc_before", before), ("auc_after", after), ("auc_gain", minus(after, before))):
+            rows.append((name, metric, *estimate(values)))
     for metric, known in (("auc_before", first), ("auc_after", styles)):
         values = auc(known, catalogue.Catalogue(machine, p.checker).logits(stories.story.tolist(), known))
-        rows.append(("planted: classifier alone", metric, *intervals.summary(values)))
+        rows.append(("planted: classifier alone", metric, *estimate(values)))
     table = pd.DataFrame(rows, columns=intervals.COLUMNS[:5]).assign(published=np.nan, note=NOTE)
     marks = dict.fromkeys(styles, " (given)") | dict.fromkeys(hidden, " (hidden)")
     return table, pd.DataFrame(rules).map(lambda rule: rule + marks.get(rule, ""))

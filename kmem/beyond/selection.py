@@ -30,7 +30,7 @@ class Selector:
 
     @cached_property
     def _phrases(self) -> set[tuple[str, ...]]:
-        return keywords.runs(self.known.story)
+        return keywords.phrases(self.known.story)
 
     def peers(self, stories: pd.DataFrame) -> list[tuple[str, ...]]:
         """For each row, training stories on its kanji."""

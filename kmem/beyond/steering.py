@@ -13,7 +13,7 @@ Write = Callable[[pd.DataFrame, list[list[str]]], list[str]]
 
 
 def steering(model: Model, stories: pd.DataFrame, write: Write) -> pd.DataFrame:
-    """How often each rule is followed when asked for alone, and when none is. Intervals resample kanji."""
+    """How often each rule is followed when asked for alone, and when none is. Intervals are over kanji."""
     p = model.p
     kanji = stories.drop_duplicates("kanji").sample(frac=1, random_state=p.seed).head(p.steer_kanji)
     prompts = [[rule] for rule in model.texts] + [[]]

@@ -68,14 +68,14 @@ def _file_rows(path: Path, names: Collection[str], example: Sequence[str]) -> Ro
         return _parquet_rows(data, names)
     if data.startswith(b"PK\x03\x04"):
         return _workbook_rows(data, names, example)
-    lines = io.StringIO(_decode(data), newline=None).readlines()
+    lines = io.StringIO(decode(data), newline=None).readlines()
     opening = "".join(line for line in lines[:HEADER_LINES] if not line.startswith(_COMMENTS))
     if re.match(r"""\s*(\[\s*)?\{\s*["']""", opening):
         return _json_rows(lines, names)
     return _csv_rows(lines, names, example)
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp932"])
     text = decoded.unicode_markup
     encoding = decoded.original_encoding

@@ -26,21 +26,30 @@ def ratio(above: ArrayLike, below: ArrayLike = 1) -> np.ndarray:
 
 
 def rouge(references: list[str], candidates: list[str], stemmer: bool) -> np.ndarray:
-    """F-measures. rouge-score sees only a-z and digits, so stories in other scripts are split here."""
+    """F-measures. rouge-score's own tokenizer drops all but a-z and digits, so stories are split here."""
+    from nltk.stem.porter import PorterStemmer
     from rouge_score.rouge_scorer import RougeScorer
 
-    latin = RougeScorer(ROUGE, use_stemmer=stemmer)
-    other = RougeScorer(ROUGE, tokenizer=SimpleNamespace(tokenize=keywords.words))
-    scorer = latin if np.mean([c.isascii() for c in "".join(references)]) > 0.5 else other
-    return np.array([[s.fmeasure for s in scorer.score(*pair).values()] for pair in zip(references, candidates)])
+    stem = PorterStemmer().stem
+
+    def tokenize(text: str) -> list[str]:
+        return [stem(word) if stemmer and len(word) > 3 else word for word in keywords.words(text)]
+
+    scorer = RougeScorer(ROUGE, tokenizer=SimpleNamespace(tokenize=tokenize))
+    scores = np.ones((len(references), len(ROUGE)))  # even a story of one word, which has no pair, matches itself
+    for n, (reference, candidate) in enumerate(zip(references, candidates)):
+        if reference != candidate:
+            scores[n] = [score.fmeasure for score in scorer.score(reference, candidate).values()]
+    return scores
 
 
 def masked(stories: pd.DataFrame, texts: Iterable[str]) -> list[str]:
     """Without the meaning and keywords, which every story on a kanji shares whoever wrote it."""
-    patterns = (
-        "|".join(rf"\b{re.escape(keywords.bare(word))}" for word in words) for words in keywords.wanted(stories)
-    )
-    return [re.sub(pattern, "_", text, flags=re.IGNORECASE) for pattern, text in zip(patterns, texts)]
+    results = []
+    for words, text in zip(keywords.wanted(stories), texts):
+        names = [name for word in words for name in keywords.alternatives(word)]
+        results.append(re.sub("|".join(rf"\b{re.escape(name)}" for name in names), "_", text, flags=re.IGNORECASE))
+    return results
 
 
 def ngram_overlaps(corpus: list[str], references: list[str], texts: list[str]) -> np.ndarray:

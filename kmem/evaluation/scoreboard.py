@@ -65,7 +65,7 @@ class Scoreboard:
         return both.astype(found.dtypes).reset_index(drop=True)
 
     def differences(self, measures: Measures, pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:
-        """Paired differences: both writers are scored on each resample of learners."""
+        """Paired differences: both writers are scored on each subset of learners."""
         rows = []
         for a, b in pairs:
             for metric in measures[a]:

@@ -68,7 +68,7 @@ class Scorer:
     def measure(self, stories: pd.DataFrame, rows: Rows) -> Measures:
         """Every metric that compares a writer's stories with the learners' own."""
         references = stories.story.tolist()
-        known = keywords.runs(self.all_training.story)
+        known = keywords.phrases(self.all_training.story)
         wanted = keywords.wanted(stories)
         every_text = [text for written in rows.values() for text in written.text]
         bert = bertscore.score(self.machine, self.p.bertscore, references * len(rows), every_text)

@@ -67,3 +67,7 @@ def page(run: dict[str, Any], records: dict[str, dict]) -> str:
         sections=[(name, title, records[name]["items"]) for name, title in sections.items() if name in records],
         unfinished=[name for name in sections if name not in records],
     )
+
+
+def in_notebook(tables: str) -> str:
+    return f'<style>{TABLE_STYLE}</style><div class="kmem tex2jax_ignore mathjax_ignore">{tables}</div>'

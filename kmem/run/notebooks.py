@@ -26,7 +26,7 @@ from kmem.support import files
 from kmem.support.errors import KmemError
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from kmem.output.figures import Plot
 
 SAMPLE_MARK = "From the model-written sample, not from real learners"
 RESERVED = ["report.html", "run.json"] + [
@@ -91,8 +91,7 @@ class Run:
         body = render.html(table, ours and self.p.corpus == "koohii")
         mark = f'<p class="note">{SAMPLE_MARK}.</p>' if ours and self.p.corpus == "sample" else ""
         heading = f"<h4>{render.inert(title)}</h4>" if title else ""
-        style = f"<style>{report.TABLE_STYLE}</style>"
-        display(HTML(f'{style}<div class="kmem tex2jax_ignore mathjax_ignore">{heading}{body}{mark}</div>'))
+        display(HTML(report.in_notebook(heading + body + mark)))
         return body + mark
 
     def table(
@@ -101,25 +100,32 @@ class Run:
         """Display a table, and save it for `tables/` and the report. Tables of one name share a file."""
         self.items[title] = {"title": title, "caption": caption, "html": self.show(table, title, ours), "fold": fold}
         parts = self.tables.setdefault(name, {})
-        parts[title] = self._marked(table) if ours else table
+        parts[title] = table
         credit = ours and self.p.corpus == "koohii"
-        self.write(f"tables/{name}.csv", render.csv(pd.concat(parts.values()), credit))
-        self.write(f"tables/{name}.tex", "\n".join(render.tex(part, key, credit) for key, part in parts.items()))
+        whole = pd.concat(parts.values())
+        self.write(f"tables/{name}.csv", render.csv(self._marked(whole) if ours else whole, credit))
+        mark = " (model-written sample)" if ours and self.p.corpus == "sample" else ""
+        labels = [name, *(f"{name}_{n}" for n in range(2, len(parts) + 1))]
+        floats = [render.tex(parts[heading], heading + mark, label, credit) for heading, label in zip(parts, labels)]
+        self.write(f"tables/{name}.tex", "\n".join(floats))
 
     def data(self, name: str, table: pd.DataFrame) -> None:
         """Save a table that is too long to show, as a CSV file alone."""
         self.write(f"tables/{name}.csv", render.csv(self._marked(table), self.p.corpus == "koohii"))
 
-    def figure(self, name: str, figure: "Figure", title: str, caption: str = "") -> None:
-        """Display a figure, and save it for `figures/` and the report."""
+    def figure(self, name: str, plot: "Plot", title: str, caption: str = "") -> None:
+        """Display a figure, and save it for `figures/` and the report, with the numbers that it plots."""
         from kmem.output import figures
 
         if self.p.corpus == "sample":
-            figure.supxlabel(SAMPLE_MARK, fontsize=9, color="#a33")
-        png = figures.png(figure)
+            plot.figure.supxlabel(SAMPLE_MARK, fontsize=9, color="#a33")
+        png = figures.png(plot)
         self.write(f"figures/{name}.png", png)
-        self.write(f"figures/{name}.pdf", figures.pdf(figure))
-        source, width = base64.b64encode(png).decode(), round(figure.get_figwidth() * 85)
+        self.write(f"figures/{name}.pdf", figures.pdf(plot))
+        if plot.numbers is not None:
+            self.write(f"figures/{name}.csv", render.csv(self._marked(plot.numbers), credit=False))
+        source = base64.b64encode(png).decode()
+        width = round(plot.figure.get_figwidth() * 85)
         image = f'<img alt="{html.escape(title)}" width="{width}" src="data:image/png;base64,{source}">'
         self.items[title] = {"title": title, "caption": caption, "html": image, "fold": False}
         display(Image(png, width=width, alt=title))

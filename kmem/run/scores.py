@@ -49,7 +49,10 @@ def _measures(table: pd.DataFrame, row: str) -> dict:
 
 def _texts(predictions: str | Path | pd.DataFrame, held_out: pd.DataFrame) -> pd.Series:
     """The predictions, in the order of the held-out stories."""
-    table = sheets.read_table(predictions, ["id", "kanji", "text"])
+    try:
+        table = sheets.read_table(predictions, ["id", "kanji", "text"])
+    except KmemError as error:
+        raise KmemError(f"The predictions cannot be read: {error}") from None
     if absent := [name for name in ("id", "text") if name not in table]:
         raise KmemError(f"The predictions have no `{absent[0]}` column. {HOW}")
     ids = pd.to_numeric(table.id, errors="coerce")

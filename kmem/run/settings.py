@@ -45,10 +45,14 @@ def _read_rules(given: Any) -> list[str]:
     if isinstance(given, list | tuple):
         lines = [str(rule) for rule in given]
     else:
-        from bs4 import UnicodeDammit
+        from kmem.corpus import sheets
 
-        text = UnicodeDammit(_located("rules", given).read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-        lines = [line for line in (text or "").splitlines() if not line.lstrip().startswith("#")]
+        path = _located("rules", given)
+        try:
+            text = sheets.decode(path.read_bytes())
+        except KmemError as error:
+            raise KmemError(f"{path}: {error}") from None
+        lines = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
         lines = [re.sub(r"^\s*(\d+[.)]|[-*•])\s", "", line) for line in lines]
     rules = [" ".join(line.split()) for line in lines if line.strip()]
     if not 2 <= len(rules) <= MOST_RULES or max(map(len, rules)) > LONGEST_RULE:
@@ -88,7 +92,7 @@ def _parsed(values: dict[str, Any]) -> Params:
 
 def _problem(p: Params) -> str:
     """What is wrong with parameters that are each possible alone."""
-    if not all(p.rules_per_story <= K <= MOST_RULES for K in (p.K, *p.ablate_K)):
+    if not all(p.rules_per_story < K <= MOST_RULES for K in (p.K, *p.ablate_K)):
         return (
             f"K and ablate_K must be more than rules_per_story ({p.rules_per_story}), "
             f"or every story would get every rule, and at most {MOST_RULES}"
