@@ -54,11 +54,11 @@ def make_llama(folder):
     from tokenizers import ByteLevelBPETokenizer, processors
     from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-    from kmem import prompts
     from kmem.corpus import splits
+    from kmem.prompts import Template
 
     special = ["<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"]
-    bpe, texts = ByteLevelBPETokenizer(), [*pd.read_csv(splits.SAMPLE).story, *[prompts.template("long")] * 9]
+    bpe, texts = ByteLevelBPETokenizer(), [*pd.read_csv(splits.SAMPLE).story, *[Template.load("long").text] * 9]
     bpe.train_from_iterator(texts, vocab_size=3072, min_frequency=1, special_tokens=special, show_progress=False)
     bpe.post_processor = processors.TemplateProcessing(f"{special[0]} $A", special_tokens=[(special[0], 0)])
     tokenizer = PreTrainedTokenizerFast(

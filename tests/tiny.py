@@ -6,8 +6,7 @@ import torch
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from kmem.engine import devices
-
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 VOCABULARY = 96
 SIZE = {"vocab_size": VOCABULARY, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 SIZE |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "initializer_range": 0.2}
@@ -53,7 +52,7 @@ def new(family, adapter=None):
     for name, weight in model.named_parameters():  # these start as ones and zeros, which would hide a mistake
         if "norm" in name or name.endswith("bias"):
             weight.data += 0.2 * torch.randn_like(weight)
-    return (get_peft_model(model, ADAPTERS[adapter]()) if adapter else model).to(devices.device()).eval()
+    return (get_peft_model(model, ADAPTERS[adapter]()) if adapter else model).to(DEVICE).eval()
 
 
 model = cache(new)
