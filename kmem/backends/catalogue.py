@@ -107,3 +107,8 @@ class Catalogue:
         alike = np.corrcoef(self.logits([story for stories in _examples() for story in stories], rules).T)
         overlap = alike[:, [rules.index(rule) for rule in others if rule in rules]].max(1, initial=0)
         return rules[np.where(np.isin(rules, others), -1, fit * (1 - overlap)).argmax()]
+
+
+def story_hash(story: str) -> str:
+    import hashlib
+    return hashlib.sha256(" ".join(story.split()).encode()).hexdigest()[:16]

@@ -1,716 +1,252 @@
-# Candidate rules for writing a mnemonic, each with a question form, an entailment hypothesis and example stories.
-# All text in this file is model-written.
+# Rules for writing a mnemonic. `means` is what a labeller is told, `question` what a learner is asked, and
+# `hypothesis` what an entailment model checks. All text in this file is model-written.
 - id: definition
-  rule: 'Define the word using its parts.'
-  question: 'How would a dictionary define this word using only its parts?'
-  hypothesis: 'The text gives a definition of a word.'
-  examples:
-    - 'A harbor is a stretch of water that has a wall around it and boats inside.'
-    - 'An archive is basically just a room where old paper sits under a roof gathering dust.'
-    - 'Diligence: the quality of keeping one''s nose to the desk until the candle is gone.'
-    - 'A hermit is someone who lives on a mountain with nothing more than a bowl and a stick.'
-    - 'By definition, a fringe is any thread that hangs off the edge of a cloth.'
-    - 'Etiquette means knowing which hat goes with which table, nothing more to it really.'
-    - 'The word ravine refers to a narrow cut in the earth with a stream at the end of it.'
-    - 'A veteran can be defined as a person whose boots have seen more road than carpet.'
-    - 'Dusk is the time of day that comes between the sun and the lamp.'
-    - 'Rubble (n.) stones and tiles that used to belong to a tower.'
-    - 'A nuisance is a kind of person who stands in the gate holding a ladder sideways.'
-    - 'Lumber is simply another name for a tree that has met a saw.'
+  rule: Define the word using its parts.
+  means: it states what the meaning is, as in X is a Y that
+  question: How would a dictionary define this word using only its parts?
+  hypothesis: The text gives a definition of a word.
 - id: first_person
-  rule: 'Tell it in the first person.'
-  question: 'How could this have happened to you, in your own words?'
-  hypothesis: 'The writer talks about themselves, using I or my.'
-  examples:
-    - 'I left my umbrella by the gate again and spent the whole evening in a damp coat.'
-    - 'My desk is buried in paper and thread. I really ought to tidy it one of these days.'
-    - 'This reminds me of the summer I spent in a tent by the river, totally idle.'
-    - 'I''m pretty clumsy, I can''t even carry a ladder across a field without dropping my hat.'
-    - 'Last week i found a shell in my shoe and i kept it as a souvenir.'
-    - 'Personally I always keep a candle and a book next to my bed, it''s a habit of mine.'
-    - 'We dragged our boat up the hill, my roommate and I, and I''ve been stiff ever since.'
-    - 'Me, a shovel and a patch of dirt. That''s my idea of leisure.'
-    - 'I''ve got a scar on my elbow from the bamboo fence at my old school.'
-    - 'I built the shelf myself out of a door and some bricks, and I think it''s fairly sturdy.'
-    - 'Nobody told me about the hole in the roof. I woke up with snow on my pillow, what a welcome for me.'
-    - 'I''ll admit I never return things. The neighbor''s rake and bucket are still in my shed.'
+  rule: Tell it in the first person.
+  means: the writer uses I, me, my or we of themselves, outside a character's speech
+  question: How could this have happened to you, in your own words?
+  hypothesis: The writer talks about themselves, using I or my.
 - id: animal
-  rule: 'Put an animal in the story.'
-  question: 'Which animal could act out these parts, and what does it do?'
-  hypothesis: 'The text is about an animal.'
-  examples:
-    - 'The dog digs under the fence every morning and drags a stick off to its den.'
-    - 'A crow sits on the roof guarding a bit of shiny wire for the nest.'
-    - 'Cats will squeeze into any box near a window and stay dormant all afternoon.'
-    - 'An old turtle crawls across the sand, leaving a trail all the way to the water.'
-    - 'The monkeys stole a hat and carried it to the summit of the tree.'
-    - 'A herd of cows stands in the road, an obstacle to every cart in the village.'
-    - 'Little frog on a leaf in the rain, perfectly camouflaged from the heron.'
-    - 'The horse shakes off its saddle and goes roaming through the tall grass with the sheep.'
-    - 'Beavers pile branches and mud across the stream, and the fish are stuck behind the barrier.'
-    - 'There''s a spider dangling by a thread from the lamp, waiting on a careless moth.'
-    - 'A bear and her cubs found refuge in the cave behind the pine trees.'
-    - 'The elephant dips its trunk in the well and sprinkles the pigs and chickens in the yard.'
+  rule: Put an animal in the story.
+  means: an animal or insect figures in it, even as a keyword
+  question: Which animal could act out these parts, and what does it do?
+  hypothesis: The text is about an animal.
 - id: exclamation
-  rule: 'End with an exclamation.'
-  question: 'What about these parts would make you shout out?'
-  hypothesis: 'The text contains an exclamation.'
-  examples:
-    - 'The ladder reaches all the way to the roof. Success at last!'
-    - 'Wow, a whole field of flowers behind that little gate! Splendid!'
-    - 'Oh no! The bucket has a hole and the floor is soaked!'
-    - 'A little boat made of old paper, and it actually floats!!'
-    - 'Hooray, the snow is off the road and the thaw is here!'
-    - 'What a mess! Thread and needles all over the bed!'
-    - 'The key was under the stone the entire time! Such a discovery!'
-    - 'Whoosh! Off goes the hat, over the wall and into the distance!'
-    - 'Yikes, the old stone tower is leaning right over the pond!!!'
-    - 'Sun, sand and a big towel on the deck chair. Vacation, baby!'
-    - 'That lamp in the window is still on at dawn. Now that''s persistence!'
-    - 'A wheel, a plank and a steep hill... full speed, woohoo!'
+  rule: End with an exclamation.
+  means: its last sentence ends in an exclamation mark
+  question: What about these parts would make you shout out?
+  hypothesis: The text contains an exclamation.
 - id: position
-  rule: 'Say where each part sits.'
-  question: 'Where does each part sit in the character, and what does the shape look like?'
-  hypothesis: 'The text describes the position of the parts of a written character.'
-  examples:
-    - 'Tree on the left, stone on the right, and together they mark the boundary.'
-    - 'The roof goes on top and the bed sits underneath it, giving lodging.'
-    - 'Flowers above, water below, with a small drop tucked in the bottom right corner: marsh.'
-    - 'A pictograph of a stool. The horizontal stroke is the seat and the two vertical strokes are the legs.'
-    - 'The mouth is enclosed in the middle of the box, surrounded on all sides. Muffle.'
-    - 'Note the fire is squashed down at the bottom of the character, with the net written over it. Scorch.'
-    - 'For balance, the person stands in the center with a drop on either side.'
-    - 'The left-hand primitive is thread, the upper right is sun and the lower right is soil. Fade.'
-    - 'The shape of this one shows a hook, with the last stroke curving up under the cliff radical.'
-    - 'In ridge the mountain has moved from its usual place at the side to the very top, over the field.'
-    - 'Top half is rain, bottom half is road, and a long line runs down through both. Puddle.'
-    - 'The gate wraps around the outside while the moon is drawn inside, slightly to the left. Curfew.'
+  rule: Say where each part sits.
+  means: it says where a component is in the written character, such as left, top or inside
+  question: Where does each part sit in the character, and what does the shape look like?
+  hypothesis: The text describes the position of the parts of a written character.
 - id: cause_effect
-  rule: 'Explain why it happens.'
-  question: 'Why would these parts lead to this meaning?'
-  hypothesis: 'The text explains the cause of something.'
-  examples:
-    - 'The road is slippery because the rain has been falling on the leaves all night.'
-    - 'The roof had a hole in it, so the beams got wet and began to decay.'
-    - 'Too much sun on the field causes the soil to crack, resulting in drought.'
-    - 'Since the gate was left open, the wind got in and scattered all the paper.'
-    - 'The rope was old and thin. That''s why the bell fell off the tower.'
-    - 'A stone got stuck in the wheel, and as a result the cart had a long delay.'
-    - 'The reason the room is so dim is that a tree has grown across the window.'
-    - 'There''s no oil left in the lamp, therefore the meeting has to adjourn.'
-    - 'Due to all the mud in the river, the boats ran aground. Hence stagnation.'
-    - 'He stared at the book all night, which made his eyes blurry.'
-    - 'Thanks to a loose thread the sleeve came off, and that led to the whole coat unravelling.'
-    - 'The village is isolated cause the snow blocked the only bridge, thus nobody gets in.'
+  rule: Explain why it happens.
+  means: it states a reason or result with words like because, so or that is why
+  question: Why would these parts lead to this meaning?
+  hypothesis: The text explains the cause of something.
 - id: food
-  rule: 'Make it about food or drink.'
-  question: 'What meal, snack or drink could these parts make?'
-  hypothesis: 'The text is about food or drink.'
-  examples:
-    - 'A bowl of rice with an egg and some beans makes a modest breakfast.'
-    - 'The pizza sat on the table overnight and the cheese has gone stale.'
-    - 'Noodles simmer in the pot over the fire with onions and a bit of pork.'
-    - 'Beer and peanuts under the moon, a proper little banquet.'
-    - 'The cook sprinkles sugar over the cake and adds a cherry as a garnish.'
-    - 'Tea leaves steep in the kettle next to a plate of cookies.'
-    - 'The boy ate a burger, fries and a milkshake at the counter and is finally replete.'
-    - 'Cabbage and salt go in the barrel to ferment all winter. Pickles for dinner.'
-    - 'Bread, butter and jam packed in a basket, provisions for lunch on the hill.'
-    - 'There''s a thin layer of chocolate on every donut in the box.'
-    - 'The guests drink wine from a jar and nibble on grapes and sushi, such luxury.'
-    - 'Leftover soup and half a sandwich are all that remain in the fridge.'
+  rule: Make it about food or drink.
+  means: food, drink, cooking or eating matters to it
+  question: What meal, snack or drink could these parts make?
+  hypothesis: The text is about food or drink.
 - id: question
-  rule: 'Ask a question.'
-  question: 'What question could you ask that these parts would answer?'
-  hypothesis: 'The text contains a question.'
-  examples:
-    - 'Who left a ladder in the middle of the field? It''s a mystery.'
-    - 'What has a roof and a door and no floor? A pretty shabby hut.'
-    - 'Is that a boat up in the tree? Must have been some flood.'
-    - 'How does anyone get a needle through cloth this thick?'
-    - 'Need a shortcut? There''s a gap in the wall by the well.'
-    - 'Where did all the water in the pond go?? Vanished, apparently.'
-    - 'A lit candle under a wool blanket... really? Is that wise?'
-    - 'Ever noticed how dust settles on the books on the tallest shelf?'
-    - 'Why would a person bring an umbrella into a cave? Odd.'
-    - 'The old bridge is only rope and planks, can it be trusted?'
-    - 'Which is the genuine one, the jewel in the box or the jewel in the mud?'
-    - 'Isn''t a hammock between the pines the best sort of repose? Anyone?'
+  rule: Ask a question.
+  means: it holds a question
+  question: What question could you ask that these parts would answer?
+  hypothesis: The text contains a question.
 - id: history
-  rule: 'Set it in the olden days.'
-  question: 'How might people long ago have used these things?'
-  hypothesis: 'The text is about the historical past.'
-  examples:
-    - 'In ancient times, records were scratched onto bamboo and tied up with string.'
-    - 'Back in the old days a fire on the hill was the only signal a village had.'
-    - 'In feudal times the peasants owed their lord a cart of straw as tribute.'
-    - 'Before electricity was invented, people studied by the glow of an oil lamp.'
-    - 'Medieval towns shut their gates at sundown and the knights patrolled the wall.'
-    - 'Centuries ago the samurai wore their hair in a knot as a mark of rank.'
-    - 'Cavemen used to decorate their walls with a hand and some red clay.'
-    - 'Historically, the emperor''s decree was carried down the road in a lacquer box.'
-    - 'During the Victorian era a tall hat and a cane were considered proper attire.'
-    - 'In olden days laundry was done at the river with a board and a stone.'
-    - 'Long ago, early civilizations kept their calendar with a pole and its shadow.'
-    - 'Back in the Middle Ages scribes would copy each scroll with a feather, a tradition now lost.'
+  rule: Set it in the olden days.
+  means: it is set in the past of samurai, kings, cavemen or a historical event
+  question: How might people long ago have used these things?
+  hypothesis: The text is about the historical past.
 - id: very_short
-  rule: 'Keep it to a few words.'
-  question: 'How could you say it in six words or fewer?'
-  hypothesis: 'The text is only a few words long.'
-  examples:
-    - 'Rain on dirt: mud.'
-    - 'Sun behind trees. Shade.'
-    - 'A roof over carts.'
-    - 'Old rope frays.'
-    - 'Wind bends bamboo.'
-    - 'Moon in the well, reflection.'
-    - 'Needle mends cloth'
-    - 'Stones in a stream. Ford.'
-    - 'Lid on jar, sealed.'
-    - 'small fire, ember'
-    - 'Feet on grass trample.'
-    - 'A mountain of paper.'
+  rule: Keep it to a few words.
+  means: about ten words or fewer
+  question: How could you say it in six words or fewer?
+  hypothesis: The text is only a few words long.
 - id: romance
-  rule: 'Make it a love story.'
-  question: 'Who falls in love here, and how do the parts bring them together?'
-  hypothesis: 'The text is about love or romance.'
-  examples:
-    - 'The lovers meet on the bridge under the moon for a secret rendezvous.'
-    - 'He brings his girlfriend flowers and a ribbon, a token of his love.'
-    - 'Their first kiss was under an umbrella at the gate, a moment to cherish.'
-    - 'She has a crush on the boy next door and slips a love letter over the fence as a hint.'
-    - 'Down on one knee in the sand, he holds out a ring and makes his pledge to his sweetheart.'
-    - 'A candle, a table and a violin set the mood for a romantic date.'
-    - 'The couple carved a heart into the tree, eternal proof they were in love.'
-    - 'The bride and groom drift off in a boat on their honeymoon, a perfect union.'
-    - 'Her boyfriend dumped her by the fountain and their romance came to an abrupt end.'
-    - 'He keeps flirting with the girl at the well, trying to woo her with a comb.'
-    - 'On Valentine''s Day the sweethearts hold hands and cuddle under a blanket, very intimate.'
-    - 'The prince fell in love with a maid at the window and they eloped by ladder.'
+  rule: Make it a love story.
+  means: love, dating, marriage or sex matters to it
+  question: Who falls in love here, and how do the parts bring them together?
+  hypothesis: The text is about love or romance.
 - id: equation
-  rule: 'Write it as a sum.'
-  question: 'Which parts add up to this meaning, written with plus and equals signs?'
-  hypothesis: 'The text is a formula with a plus or equals sign.'
-  examples:
-    - 'Water + soil + a pair of boots = a swamp.'
-    - 'sun + window = glare on the screen, pretty straightforward this one'
-    - 'Tree + axe + rope -> timber for the winter.'
-    - 'Shelter = roof + pole + a bit of cloth.'
-    - 'Old thread plus a bent needle plus some cloth equals a patch.'
-    - 'steep mountain + lots of snow + gravity => avalanche'
-    - 'Fire + wet leaves = smoke. Smoke + small room = stifle.'
-    - 'Person + nice warm bed - alarm clock = tardy.'
-    - 'Easy math for this one: wheel + road + time = journey.'
-    - 'Stone+stone+mortar=rampart, no real story needed for this one, it just adds up'
-    - 'Eye + keyhole in the door --> peek. Simple enough.'
-    - 'Boat = vessel, cloth = sail, and vessel + sail = voyage.'
+  rule: Write it as a sum.
+  means: parts are joined by signs such as + or =, or by the words plus or equals
+  question: Which parts add up to this meaning, written with plus and equals signs?
+  hypothesis: The text is a formula with a plus or equals sign.
 - id: famous_character
-  rule: 'Star a famous person or character.'
-  question: 'Which famous person or character could star in this story?'
-  hypothesis: 'The text mentions a famous person or fictional character by name.'
-  examples:
-    - 'Batman hangs his cape on a tree and lurks behind the wall all evening.'
-    - 'Einstein scribbles on the window with chalk, a genius at his best.'
-    - 'Mr. T polishes his gold chains with a towel until they gleam.'
-    - 'Harry Potter hides his broom under the stairs to conceal it from Snape.'
-    - 'Spiderman swings from the tower on a thread and lands on the wagon, agile as ever.'
-    - 'Elvis combs his hair at the mirror before the encore.'
-    - 'Darth Vader leaves his helmet on the table and takes a recess with Yoda.'
-    - 'Chuck Norris leans on the gate and nobody requests admission.'
-    - 'Homer Simpson dozes on the couch with a magazine, neglecting the lawn.'
-    - 'Gandalf and Frodo trudge up the mountain with a staff and a lantern on their errand.'
-    - 'Mario jumps down the pipe with a mushroom and emerges next to Luigi.'
-    - 'Data from Star Trek and Sherlock Holmes inspect a footprint by the door.'
+  rule: Star a famous person or character.
+  means: a named real person or fictional character appears, Mr. T included
+  question: Which famous person or character could star in this story?
+  hypothesis: The text mentions a famous person or fictional character by name.
 - id: condition
-  rule: 'Start with if or when.'
-  question: 'What happens if, or when, these parts come together?'
-  hypothesis: 'The text says what happens if a condition is met.'
-  examples:
-    - 'If the rain gets through the roof, the carpet will be ruined.'
-    - 'When the sun drops behind the hill, it''s time to withdraw.'
-    - 'Whenever a loaded cart crosses that old bridge, the planks sag.'
-    - 'If a person had a boat and a pole, then the far shore would be within reach.'
-    - 'Unless there''s oil on the hinge, the gate stays jammed.'
-    - 'When a thread gets caught on a nail, the sweater snags.'
-    - 'Should the bell in the tower ring, the whole village will assemble.'
-    - 'As long as there is wood on the fire, the vigil continues.'
-    - 'The pond overflows if even a small stone gets dropped in.'
-    - 'Once the ice leaves the river, the ferry can resume.'
-    - 'If there''s no key and no ladder, a window will have to suffice.'
-    - 'when flowers are left in a jar without water they wilt'
+  rule: Start with if or when.
+  means: it opens with if, when or whenever
+  question: What happens if, or when, these parts come together?
+  hypothesis: The text says what happens if a condition is met.
 - id: sensory
-  rule: 'Add a smell, taste or sound.'
-  question: 'What would you smell, taste, hear or feel in this scene?'
-  hypothesis: 'The text describes a smell, taste, sound or texture.'
-  examples:
-    - 'The sharp smell of smoke and wet wool hangs in the hut, thick and pungent.'
-    - 'Rain drums on the tin roof, a steady tap tap tap that echoes down the hall.'
-    - 'The bark feels rough and prickly against bare fingers, coarse all the way up the tree.'
-    - 'Water from that old pipe tastes bitter and metallic on the tongue.'
-    - 'The gate creaks and screeches on its rusty hinge, a shrill noise in the night.'
-    - 'A sweet scent of flowers drifts through the window, faint and fragrant.'
-    - 'Cold slimy mud squishes between the toes at the edge of the pond.'
-    - 'Those boots by the door stink, a sour musty odor that stings the nose.'
-    - 'The silk is soft, smooth and warm to the touch, delicate on the skin.'
-    - 'Dry leaves crunch and twigs crackle underfoot, the only sound on the path.'
-    - 'The wind off the shore leaves a salty tang on the lips and an icy tingle on the cheeks.'
-    - 'The deep boom of the bell rings in the ears and the floor hums with the resonance.'
+  rule: Add a smell, taste or sound.
+  means: it dwells on a smell, taste, sound or touch
+  question: What would you smell, taste, hear or feel in this scene?
+  hypothesis: The text describes a smell, taste, sound or texture.
 - id: compare_kanji
-  rule: 'Compare it with another kanji.'
-  question: 'Which other kanji could you mix this up with, and how do they differ?'
-  hypothesis: 'The text compares this kanji with another kanji.'
-  examples:
-    - 'Not to be confused with the kanji for pond, which has water. Basin has the dish instead.'
-    - 'Same as the character for branch, only the tree is swapped for a hand.'
-    - 'This is the kanji for wait with an extra roof. Linger is the indoor version of that one.'
-    - 'Easy to mix up with shore. That keyword uses the cliff, this one, coast, uses the sand.'
-    - 'Compare with frame 412, plank. Both have wood and only beam has the ceiling.'
-    - 'Unlike the earlier kanji for borrow, lend has the shell in it.'
-    - 'Very similar to the character for soil, the difference being the longer stroke in pedestal.'
-    - 'See also weave and spin. All share the thread primitive, and knit is the one with the needle.'
-    - 'To tell this apart from the similar keyword haste: hurry has the road, haste has the heart.'
-    - 'Gloom is the opposite of the previous kanji, bright, with a cloud replacing the sun.'
-    - 'Cf. #1073 hall. Corridor differs from that character by the gate alone.'
-    - 'Often mistaken for 持, this kanji takes the bamboo rather than the fingers. Grip vs. hold.'
+  rule: Compare it with another kanji.
+  means: it refers to another kanji, or says how to tell this one from another
+  question: Which other kanji could you mix this up with, and how do they differ?
+  hypothesis: The text compares this kanji with another kanji.
 - id: violence
-  rule: 'Add a fight or danger.'
-  question: 'Who gets hurt or is in danger in this scene?'
-  hypothesis: 'The text describes violence or danger.'
-  examples:
-    - 'The bandit stabs the guard with a dagger and leaves him bleeding at the gate. Ambush.'
-    - 'A brawl breaks out and someone gets a chair smashed over his head.'
-    - 'The soldiers fire arrows at the wall and kill everyone on the tower in the siege.'
-    - 'He punched the thief in the mouth and knocked out a tooth in retaliation.'
-    - 'The executioner lifts his axe and chops off the traitor''s head on a stump.'
-    - 'A bomb under the cart explodes, injuring the driver and demolishing the bridge.'
-    - 'The assassin strangles his victim with a cord and dumps the corpse in the well.'
-    - 'Trapped on the burning roof, the man is in deadly peril.'
-    - 'The gang beat him with sticks and kicked him into a ditch, covered in bruises.'
-    - 'Zombies attack the cabin and the survivors repel them with a shotgun and a shovel.'
-    - 'The rivals fight to the death with swords in a field, blood everywhere.'
-    - 'A boulder fell off the cliff and crushed the hiker''s leg, a severe wound.'
+  rule: Add a fight or danger.
+  means: there is fighting, killing, injury or a threat of them
+  question: Who gets hurt or is in danger in this scene?
+  hypothesis: The text describes violence or danger.
 - id: simile
-  rule: 'Say what it is like.'
-  question: 'What is this like, and what could you compare it to?'
-  hypothesis: 'The text says that one thing is like another.'
-  examples:
-    - 'The snow lies over the field like a big white blanket, totally serene.'
-    - 'His beard is as stiff as a broom and about as tidy.'
-    - 'Memory is like a bucket with a hole, leaking all the way home.'
-    - 'The moon hangs over the roof like a lantern on a hook.'
-    - 'The road winds up the mountain as though it were a dropped ribbon.'
-    - 'Her hair spreads in the water just like ink, slowly diffusing.'
-    - 'The old boat is as fragile as an eggshell and light as a feather on the waves.'
-    - 'A rumor goes through a village like fire through dry straw.'
-    - 'The clouds pile up behind the tower, resembling a heap of laundry.'
-    - 'He stands at the gate, rigid like a fence post.'
-    - 'The lake is flat as a mirror, with reeds sticking up like pins.'
-    - 'A crowd pours out of the door kind of like sand from a torn sack.'
+  rule: Say what it is like.
+  means: it makes a comparison with like or as
+  question: What is this like, and what could you compare it to?
+  hypothesis: The text says that one thing is like another.
 - id: second_person
-  rule: 'Make the reader the hero.'
-  question: 'What do you do in this scene, told to yourself as you?'
-  hypothesis: 'The text addresses the reader as you.'
-  examples:
-    - 'You climb the ladder with your bucket and you finally reach the loft.'
-    - 'Your boots are full of sand and you still have the whole beach to traverse.'
-    - 'You''re standing at the gate with your ticket in your hand, awaiting your turn.'
-    - 'You drop your key in the well. Now you are officially stranded.'
-    - 'You''ve been rowing your boat all day and you deserve a rest under the willow.'
-    - 'That''s your name on the stone by the road, you are a local celebrity.'
-    - 'You pull a thread on your sleeve and you end up with a tangle.'
-    - 'With your lamp and your map you explore the cave all by yourself.'
-    - 'You wake up on the roof with a leaf on your face, and you can''t recall a thing.'
-    - 'You''ll find your hat on the pole, right where you abandoned it.'
-    - 'you sweep the dust under your bed and you call it clean'
-    - 'The neighbors hand you a shovel and appoint you keeper of the garden. Lucky you.'
+  rule: Make the reader the hero.
+  means: you act or are acted on, outside a character's speech
+  question: What do you do in this scene, told to yourself as you?
+  hypothesis: The text addresses the reader as you.
 - id: proverb
-  rule: 'Use a proverb or saying.'
-  question: 'Which proverb or well-known saying fits these parts?'
-  hypothesis: 'The text contains a proverb or a well-known saying.'
-  examples:
-    - 'A rolling stone gathers no moss, as the saying goes. Wander.'
-    - 'Where there''s smoke there''s fire, the classic grounds for suspicion.'
-    - 'The grass is always greener on the other side of the fence. Covet.'
-    - 'A stitch in time saves nine: needle and thread, prompt repair.'
-    - 'As the old proverb has it, the nail that sticks out gets hammered down. Conform.'
-    - 'Every cloud has a silver lining, or so they say. Consolation.'
-    - 'Searching this barn is the proverbial needle in a haystack.'
-    - 'Still waters run deep, goes the adage, and this well is profound.'
-    - 'People in glass houses shouldn''t throw stones. Hypocrisy in a nutshell.'
-    - 'Make hay while the sun shines, the old saying about opportunity.'
-    - 'The idiom about putting the cart before the horse covers this one: reverse.'
-    - 'The pen is mightier than the sword, a well known expression for influence.'
+  rule: Use a proverb or saying.
+  means: it uses or bends a proverb, idiom, catchphrase or well-known line
+  question: Which proverb or well-known saying fits these parts?
+  hypothesis: The text contains a proverb or a well-known saying.
 - id: family
-  rule: 'Make it about a family.'
-  question: 'Which family members could be in this story, and what do they do?'
-  hypothesis: 'The text is about family members.'
-  examples:
-    - 'The mother tucks her baby into a basket by the stove and nurtures him all winter.'
-    - 'Grandpa hands his old watch down to his grandson, the family heirloom.'
-    - 'The brothers and their little sister share a room with a curtain as the partition.'
-    - 'Dad carries his daughter over the stream on his shoulders, her personal escort.'
-    - 'Grandma knits a scarf for each of the grandkids from surplus wool.'
-    - 'The whole family gathers under the same roof, aunts, uncles and cousins, for the reunion.'
-    - 'The parents wait at the gate with a lamp until their son returns.'
-    - 'Mom marks the kids'' height on the door with a pencil to track their growth.'
-    - 'The mother-in-law arrives with a trunk and a pillow for an indefinite stay.'
-    - 'Father and son plant a tree in the yard for their descendants.'
-    - 'The twins inherit a boat and a shed from their uncle.'
-    - 'The eldest child ties the shoes of her younger siblings, a duty passed on from their mum.'
+  rule: Make it about a family.
+  means: a parent, child, spouse or other relative appears as such
+  question: Which family members could be in this story, and what do they do?
+  hypothesis: The text is about family members.
 - id: capitals
-  rule: 'Put key words in capitals.'
-  question: 'Which words would you write in capitals to make them stand out?'
-  hypothesis: 'Some words in the text are written in capital letters.'
-  examples:
-    - 'The RAIN comes through the ROOF and leaves a STAIN on the floor.'
-    - 'A PERSON leaning on a TREE is taking a BREATHER.'
-    - 'That is a really STEEP hill for a cart with a wobbly wheel.'
-    - 'The old BRIDGE is held together by ROPE and is pretty FLIMSY.'
-    - 'There''s a lot of DUST on the BOOKS in the ATTIC.'
-    - 'A GLIMPSE of the moon shows through the bamboo by the hut.'
-    - 'The boat is tied to a POST at the WHARF with some STRING.'
-    - 'The gate stays SHUT, and the key stays under the stone. PRIVATE.'
-    - 'SAND gets in the CLOCK and it comes to a HALT.'
-    - 'The ORCHARD has rows of TREES behind a low WALL.'
-    - 'A towel and some water give the window a nice POLISH.'
-    - 'SMOKE FROM THE CHIMNEY covers the whole valley in HAZE.'
+  rule: Put key words in capitals.
+  means: at least one ordinary word is written wholly in capitals
+  question: Which words would you write in capitals to make them stand out?
+  hypothesis: Some words in the text are written in capital letters.
 - id: transformation
-  rule: 'Turn one thing into another.'
-  question: 'What turns into what in this story?'
-  hypothesis: 'The text describes something turning into something else.'
-  examples:
-    - 'Under the moon the puddle turns into a sheet of crystal.'
-    - 'With a wave of the wand the old broom becomes a golden staff.'
-    - 'The heap of clay on the wheel is slowly transformed into an urn.'
-    - 'Left in the rain, the iron gate changes into a pile of rust.'
-    - 'The straw is spun on the spindle and turns to gold thread.'
-    - 'The paper boat morphs into a real ship at the mouth of the river.'
-    - 'Over the years the tiny seed by the wall grew into a grove.'
-    - 'The man sat on the hill so long he turned to stone and became a monument.'
-    - 'In the furnace, sand melts and becomes glass, completely transparent.'
-    - 'The truck unfolds its doors and wheels and transforms into a robot sentry.'
-    - 'The barn has been converted into a theater, and what was once a cart is now the stage.'
-    - 'The cloud shifts shape over the field and changes from a ball into a spiral.'
+  rule: Turn one thing into another.
+  means: something becomes or is made into something else
+  question: What turns into what in this story?
+  hypothesis: The text describes something turning into something else.
 - id: dialogue
-  rule: 'Have someone speak in quotes.'
-  question: 'Who speaks in this scene, and what exactly do they say?'
-  hypothesis: 'The text quotes someone speaking.'
-  examples:
-    - '"The bridge is closed," says the man with the lantern. "Detour is past the mill."'
-    - 'The old woman points at the cloud and mutters, "Drizzle by noon."'
-    - '"Nice hat," said the neighbor over the fence. "Thanks," he replied, accepting the compliment.'
-    - 'The guard at the gate just says "no permit, no entry" and goes back to his stool.'
-    - 'Teacher: "The chalk is missing." Student: "It''s in the bucket, sir." A confession.'
-    - '"That rope will hold," the captain assures everyone on the raft.'
-    - 'She leans over the well and whispers "the key is in the moss", a real secret.'
-    - '"More wood for the stove, please," the lodger requests from his chair.'
-    - 'The boy looks at the broken window and says, "It was the wind." Some excuse.'
-    - '"Farewell, everybody," calls the traveler from the cart, "see the garden gets watered."'
-    - 'He put down the brush and announced: "The wall is complete."'
-    - '"This ladder is too short," he complains. "The tree is too tall," she answers.'
+  rule: Have someone speak in quotes.
+  means: someone's words are given as direct speech
+  question: Who speaks in this scene, and what exactly do they say?
+  hypothesis: The text quotes someone speaking.
 - id: work_money
-  rule: 'Make it about work or money.'
-  question: 'Who is earning, buying or selling something here?'
-  hypothesis: 'The text is about work, business or money.'
-  examples:
-    - 'The clerk stamps paper at a desk all day for a meager salary.'
-    - 'The merchant sells cloth at the gate and makes a tidy profit.'
-    - 'The boss calls a meeting at the office and gives the employee with the broom a promotion.'
-    - 'The bank wants its loan back, with the house and field as collateral.'
-    - 'Rent on that hut by the river costs a fortune, plus tax.'
-    - 'The workers do overtime at the factory packing boxes to meet the quota.'
-    - 'A customer haggles over the price of a lamp and gets a discount for paying cash.'
-    - 'The company went bankrupt and sold off its chairs and clocks to settle the debt.'
-    - 'He got a job painting fences and saves his wages in a jar. Thrift.'
-    - 'Investors pour their dollars into shares of a rope business, pure speculation.'
-    - 'The salaryman hands his manager an invoice for the train and hotel expenses.'
-    - 'The shopkeeper counts the coins in the drawer and enters the day''s revenue in the ledger.'
+  rule: Make it about work or money.
+  means: a job, trade, buying, selling or money matters to it
+  question: Who is earning, buying or selling something here?
+  hypothesis: The text is about work, business or money.
 - id: rhyme
-  rule: 'Make it rhyme.'
-  question: 'What little rhyme could tie these parts together?'
-  hypothesis: 'The text is a rhyming verse.'
-  examples:
-    - 'Rain on the pane, rain down the drain, rain in the lane and it''s dreary again.'
-    - 'A stone and a bone, left all alone, out in the field where the weeds have grown.'
-    - 'Up the hill and past the mill, the water in the pond lies still.'
-    - 'A boat, a coat, a castle moat / that''s all it takes to stay afloat.'
-    - 'Candle bright, in the night, keeps the little tower in sight.'
-    - 'The man in the hat sat down on the mat, and that was the end of that. Flat.'
-    - 'Needle and thread, a quilt for the bed, a border of blue and a border of red.'
-    - 'Snow on the gate, the hour is late / nothing to do except sit there and wait.'
-    - 'A little rhyme: bell and chime, up the steeple, marking time.'
-    - 'Dust and rust, a windy gust, the wagon wheel has gone and bust.'
-    - 'Under the tree, beside the sea, there lies a box without a key.'
-    - 'Sweep the room, swing the broom / chase away the dust and gloom.'
+  rule: Make it rhyme.
+  means: it rhymes on purpose
+  question: What little rhyme could tie these parts together?
+  hypothesis: The text is a rhyming verse.
 - id: real_place
-  rule: 'Set it in a real place.'
-  question: 'In which real city, country or landmark could this happen?'
-  hypothesis: 'The text names a real city, country or landmark.'
-  examples:
-    - 'In Tokyo the trains are packed door to door with people and umbrellas. Congestion.'
-    - 'The Eiffel Tower is a lot of iron standing by a river, the emblem of Paris.'
-    - 'Boats and poles are the usual transit on the canals of Venice.'
-    - 'Snow sits on Mount Fuji well into spring, a majestic view from the lake.'
-    - 'The Great Wall of China extends over hill after hill of stone.'
-    - 'Fog rolls under the Golden Gate Bridge and shrouds San Francisco.'
-    - 'Out in the Australian outback there''s just red dirt and a fence. Remote.'
-    - 'Here in Japan, especially Kyoto, the lanes are narrow and lined with bamboo.'
-    - 'London has rain on the pavement all year, the typical climate of England.'
-    - 'Yellow cabs and steam fill every avenue in New York.'
-    - 'The Sahara, from Morocco to Egypt, is a vast stretch of sand and sun.'
-    - 'Up in Canada the cabins by the lake are buried in frost, same in Alaska.'
+  rule: Set it in a real place.
+  means: it names a real country, city or other place
+  question: In which real city, country or landmark could this happen?
+  hypothesis: The text names a real city, country or landmark.
 - id: advice
-  rule: 'Give advice or a warning.'
-  question: 'What advice or warning would you give about these things?'
-  hypothesis: 'The text gives advice or a warning.'
-  examples:
-    - 'Never leave a candle burning near the bedroom curtain. Take precautions.'
-    - 'Always check the rope before going down a well, it''s only prudent.'
-    - 'Don''t lean a ladder on a rotten tree. Find something stable.'
-    - 'A word of advice: keep the matches in a dry box on any expedition.'
-    - 'Beware of the loose plank on the bridge, and tread with caution.'
-    - 'It''s best to bring a hat and plenty of water to the dunes. Be prepared.'
-    - 'Be careful with ink around a white shirt, better avoid the blot altogether.'
-    - 'Tip: oil the wheel regularly and do not skip the maintenance.'
-    - 'One should lock the gate and hide the key before any long absence.'
-    - 'Warning, thin ice on the pond. Stay on the path and keep clear.'
-    - 'Make sure to tie the boat to a post, and remember to fasten it properly.'
-    - 'Travelers had better stay off the mountain in fog. Postponing is strongly recommended.'
+  rule: Give advice or a warning.
+  means: it tells the reader what to do or avoid in life
+  question: What advice or warning would you give about these things?
+  hypothesis: The text gives advice or a warning.
 - id: personification
-  rule: 'Make an object act alive.'
-  question: 'If one of these things were alive, what would it feel and do?'
-  hypothesis: 'An object or natural thing behaves like a person.'
-  examples:
-    - 'The sun yawns, pulls a cloud over its head and refuses to get up. Sluggish.'
-    - 'The old tree stretches out its arms and begs the river to stay a while.'
-    - 'The broom is jealous of the mop and sulks in the corner, holding a grudge.'
-    - 'The moon peeks shyly through the window and winks at the lamp.'
-    - 'A stubborn little stone decides it will not budge for the wheel.'
-    - 'The needle and the thread are best friends and dance across the cloth as partners.'
-    - 'The wind knocks politely at the door, hoping to be invited in.'
-    - 'The mountain puts on his snow cap and frowns down at the hills, very haughty.'
-    - 'The lonely umbrella weeps in its stand and dreams about the rain.'
-    - 'The kettle loses its temper and scolds the stove, who pretends not to notice.'
-    - 'The flowers bow their heads and thank the cloud for its charity.'
-    - 'The tired clock wants to retire and keeps grumbling to the wall about it.'
+  rule: Make an object act alive.
+  means: an object, plant or abstract thing acts, speaks or feels like a person
+  question: If one of these things were alive, what would it feel and do?
+  hypothesis: An object or natural thing behaves like a person.
 - id: numbers
-  rule: 'Count things with numbers.'
-  question: 'How many of each thing are there?'
-  hypothesis: 'The text mentions specific numbers.'
-  examples:
-    - 'Three trees, two stones and one bench make up the courtyard.'
-    - 'It''s 108 steps from the gate to the tower, 216 for the round trip.'
-    - 'Ten people and only nine chairs, a shortage of one.'
-    - 'Twelve candles in each of four boxes, forty-eight in the batch.'
-    - 'The ladder is 7 feet and the wall is 9, a gap of 2.'
-    - 'Five fingers on each of eight hands pull the rope in unison.'
-    - 'The ferry takes 20 carts per trip, 6 trips a day, at full capacity.'
-    - 'A hundred bricks in the first row and ninety in the second, tapering to thirty.'
-    - 'After 40 days and 40 nights in the tent the term is up.'
-    - 'Seven buckets from the well, six for the field and one spare.'
-    - 'The lamp is lit at 5 and put out at 11, an interval of 6 hours.'
-    - 'Two boats with fifteen oars apiece, a fleet of thirty oars in total.'
+  rule: Count things with numbers.
+  means: a number of things is counted, or a number matters to it
+  question: How many of each thing are there?
+  hypothesis: The text mentions specific numbers.
 - id: contrast
-  rule: 'Add a twist with but.'
-  question: 'What would you expect from these parts, and what happens instead?'
-  hypothesis: 'The text contrasts two things or has an unexpected twist.'
-  examples:
-    - 'The hut looks tiny from the road, but inside it''s surprisingly spacious.'
-    - 'Everyone expected jewels in the chest. Instead it held only gravel.'
-    - 'Although the sun is out, the pond by the gate remains frozen.'
-    - 'The gate is made of iron, yet the fence is mere string.'
-    - 'He had the map and the lantern. However, he still went astray.'
-    - 'Despite all the rain, the barrel under the gutter is somehow empty.'
-    - 'Some people sleep on silk, whereas others make do with straw. Disparity.'
-    - 'It seemed to be an island, but it turned out to be a pile of floating weeds.'
-    - 'The umbrella is brand new. Ironically, it''s the old hat that keeps the water out.'
-    - 'The tower fell in the storm while the little tent, of all things, endured.'
-    - 'Not a palace but a shed, though the sign on the door claims otherwise.'
-    - 'The boat is ugly and slow, but it''s reliable nevertheless.'
+  rule: Add a twist with but.
+  means: it turns on but, however, although or yet
+  question: What would you expect from these parts, and what happens instead?
+  hypothesis: The text contrasts two things or has an unexpected twist.
 - id: japanese_word
-  rule: 'Work in a Japanese word.'
-  question: 'Which Japanese word or reading could you work into the story?'
-  hypothesis: 'The text mentions a Japanese word or reading.'
-  examples:
-    - 'Rain on the roof all through the wet season, つゆ in Japanese.'
-    - 'A cart parked by the gate. The on-yomi is ちゅう, as in 駐車.'
-    - 'The tree by the water is a willow, read yanagi.'
-    - 'Stones piled in a field make a mound. Reading: つか (tsuka).'
-    - 'Thread around a stick, to wind. Shows up in the word 巻く, maku.'
-    - 'The sun going under the grass is nightfall. Kun reading kureru, on reading bo.'
-    - 'A cloth hanging over the door, the noren, marks the entrance. のれん.'
-    - 'Wind in the bamboo is cool, or suzushii as the Japanese say.'
-    - 'A hand on a broom, sweep. Common in the compound 掃除 (そうじ).'
-    - 'A person beside a lamp is a guide. Pronounced an, as in annai.'
-    - 'Snow on the mountain peak, みね. Also used in names, with the onyomi ホウ.'
-    - 'A boat at the shore, to moor. The verb is tsunagu, usually written in hiragana.'
+  rule: Work in a Japanese word.
+  means: it gives a Japanese word or reading, in any script; a lone kanji for comparison does not count
+  question: Which Japanese word or reading could you work into the story?
+  hypothesis: The text mentions a Japanese word or reading.
 - id: exaggeration
-  rule: 'Exaggerate it wildly.'
-  question: 'How could you blow this scene up to an absurd size?'
-  hypothesis: 'The text contains an absurd exaggeration.'
-  examples:
-    - 'The ladder is so ridiculously tall that it pokes a hole in the moon.'
-    - 'A single sneeze blew the roof off and sent the entire village into orbit.'
-    - 'His hat is the size of a continent and has its own weather. Immense.'
-    - 'The pile of laundry grew until it blotted out the sun and swallowed the galaxy.'
-    - 'The line at the gate is a zillion miles long and wraps around the planet.'
-    - 'She cried so much the bucket overflowed and drowned every mountain on earth.'
-    - 'The most gigantic book in the universe, so heavy the desk sank to the core of the world.'
-    - 'That speech went on for a billion years and the chairs fossilized. Tedious.'
-    - 'The man is so incredibly thin he uses a needle for a bed and gets lost in it.'
-    - 'The lamp is insanely bright, enough to give the sun a sunburn.'
-    - 'An absurdly huge broom sweeps up whole cities, oceans and all, in a single stroke.'
-    - 'The cart goes so fast it arrives the week before it left, wheels still at home.'
+  rule: Exaggerate it wildly.
+  means: a size, amount or feat is wildly overstated
+  question: How could you blow this scene up to an absurd size?
+  hypothesis: The text contains an absurd exaggeration.
 - id: aside
-  rule: 'Add a side note in brackets.'
-  question: 'What side remark could you slip into the story in brackets?'
-  hypothesis: 'The text contains a remark in parentheses.'
-  examples:
-    - 'A man carries a ladder (a borrowed one, naturally) over to the barn.'
-    - 'The boat drifts away from the post (nobody bothered with the knot).'
-    - 'Rain fills the barrel (or tub, whatever works) right to the brim.'
-    - 'The lamp (the same ugly one as before) stands in the alcove.'
-    - 'A stone holds the door ajar. (Not the greatest story, sorry.)'
-    - 'Flowers (well, weeds mostly) thrive along the wall (the sunny bit).'
-    - 'The scholar keeps his brush in a boot [long story] beside the desk.'
-    - 'A tent on the hill serves as headquarters (for now, anyway).'
-    - '(Bit of a stretch) The cloud over the field is an omen.'
-    - 'Thread and buttons go in the drawer (yes, that drawer) with the other sundries.'
-    - 'The path through the bamboo leads to a villa (more of a shack tbh).'
-    - 'Snow covers the cart up to the axle. (Credit to the story above for the idea.)'
+  rule: Add a side note in brackets.
+  means: it has a remark in brackets
+  question: What side remark could you slip into the story in brackets?
+  hypothesis: The text contains a remark in parentheses.
 - id: religion_myth
-  rule: 'Bring in gods or myths.'
-  question: 'Which god, spirit or legend could explain these parts?'
-  hypothesis: 'The text is about religion or mythology.'
-  examples:
-    - 'The monk kneels at the altar with incense and prays for mercy.'
-    - 'God parts the clouds and sends an angel down with a scroll, a revelation.'
-    - 'According to legend, a dragon spirit guards the sacred spring under the mountain.'
-    - 'The priest sprinkles holy water on the door as a blessing.'
-    - 'Sinners are dragged to hell in chains by demons, and their souls never get a pardon.'
-    - 'The sun goddess hides in a cave and the other gods lure her out with a mirror.'
-    - 'Pilgrims leave a rope and a bell at the shrine as an offering to the deity.'
-    - 'Buddha meditates on a mat under a tree until he attains enlightenment.'
-    - 'In the Bible the prophet climbs the mountain and receives the commandments on stone.'
-    - 'In the myth, the thunder god hurls his hammer from heaven in divine judgment.'
-    - 'The congregation lights candles in the church and sings hymns of worship.'
-    - 'The ghosts of the dead cross the river of the underworld by boat to reach the afterlife.'
+  rule: Bring in gods or myths.
+  means: a god, religion, ghost, demon, magic or myth figures in it
+  question: Which god, spirit or legend could explain these parts?
+  hypothesis: The text is about religion or mythology.
 - id: sequence
-  rule: 'Tell it step by step.'
-  question: 'What happens first, what next, and what last?'
-  hypothesis: 'The text lists steps in order.'
-  examples:
-    - 'First dig the hole, then drop in the pole, and finally stamp down the dirt. Erect.'
-    - 'Step 1: fold the paper. Step 2: add the string. Step 3: launch.'
-    - 'First comes the cloud, next the wind, and last of all the downpour.'
-    - 'Soak the cloth, then wring it, then hang it on the fence to air.'
-    - 'He opens the gate, after that he lights the lamp, and lastly he rolls out the mat. Routine.'
-    - 'Start with twigs, follow with logs, finish with a match. Kindle.'
-    - 'The wood is first cut, afterwards sanded, and in the end given a coat of varnish.'
-    - 'To begin, thread the needle. Next, pin the edge. Last, sew the hem.'
-    - 'Seed first, sprout second, then the leaf, and eventually the bloom.'
-    - '1) find a boat 2) load the boxes 3) untie the rope 4) depart'
-    - 'She sweeps the floor, then wipes the table, then shuts the window, and then the chore is done.'
-    - 'The procedure goes in order: grind the ink, next wet the brush, and finally sign.'
+  rule: Tell it step by step.
+  means: three or more events are told in order
+  question: What happens first, what next, and what last?
+  hypothesis: The text lists steps in order.
 - id: feelings
-  rule: 'Show a strong feeling.'
-  question: 'How does the person in this scene feel?'
-  hypothesis: 'The text describes a person''s emotions.'
-  examples:
-    - 'The girl feels sad and lonely, sitting at the window with the empty swing outside.'
-    - 'He is furious about the mud on his carpet, shaking with anger and resentment.'
-    - 'The boy is terrified of the dark well and clutches his lantern in dread.'
-    - 'She''s overjoyed at the parcel by the gate, so happy she could cry.'
-    - 'The man blushes with shame and embarrassment over the hole in his trousers.'
-    - 'Staring at the old boat, the sailor is filled with nostalgia and regret.'
-    - 'The student is nervous and anxious, worrying at his desk about the envelope.'
-    - 'A wave of relief and gratitude comes over the hiker at the sight of the hut.'
-    - 'The gardener is proud and delighted with her single flower.'
-    - 'Depressed and miserable, he lies on the mat in despair and watches the rain.'
-    - 'The neighbor is bitterly jealous of the new fence and can''t hide his envy.'
-    - 'The kids are bored and frustrated, moping on the stairs in disappointment over the flat ball.'
+  rule: Show a strong feeling.
+  means: someone strongly feels fear, anger, joy, grief or the like
+  question: How does the person in this scene feel?
+  hypothesis: The text describes a person's emotions.
 - id: purpose
-  rule: 'Say what it is used for.'
-  question: 'What are these things used for?'
-  hypothesis: 'The text says what something is used for.'
-  examples:
-    - 'A long pole with a hook is used to retrieve hats from the river.'
-    - 'People put straw on the roof in order to insulate the house.'
-    - 'This little brush is for getting dust out of the clock.'
-    - 'A flat stone serves as a tool for sharpening the sickle.'
-    - 'The rope and bucket are there to hoist water out of the well.'
-    - 'The purpose of the ditch is to divert rain away from the field.'
-    - 'Builders use a string and a weight to align the wall.'
-    - 'A bamboo tube comes in handy for storing needles and pins.'
-    - 'The screen by the bed is designed to block the draft.'
-    - 'Wax is what''s needed to seal a jar, and a cloth to wipe the rim.'
-    - 'The bell on the gate is meant for summoning the porter.'
-    - 'Using a plank as a lever, the crew is able to pry up the stump.'
+  rule: Say what it is used for.
+  means: it says what a thing is for, or that something is done in order to get something
+  question: What are these things used for?
+  hypothesis: The text says what something is used for.
 - id: long_tale
-  rule: 'Tell a long, detailed tale.'
-  question: 'What is the whole tale, with a beginning, a middle and an end?'
-  hypothesis: 'The text is a long story of several sentences.'
-  examples:
-    - 'There was a man who lived at the foot of a hill with a cart and a lantern. Every night he pushed the cart to the top and left the lantern there. The villagers never understood it. One foggy night a lost traveler followed the light down to safety. They have called it the beacon ever since.'
-    - 'A girl found a key in the mud by the river. She tried it in every door in town, and it took her most of the summer. None of them opened. On the way home she passed an old shed covered in vines. The key slid right in. The shed has been her hideout from that day on.'
-    - 'The village had a single well and a single bucket. One morning the bucket was gone. People searched the barns, the fields and the road out to the mill. Weeks went by. In spring the snow melted off the roof of the school and there it sat. The inquiry was quietly closed.'
-    - 'An old weaver had some blue thread left over. She put it in a drawer and forgot about it for years. The house changed hands, the drawer got painted shut, and the roof was replaced. A new lodger worked it open one rainy day. He stitched the remnant into his coat and wore it the rest of his life.'
-    - 'A boy set out across the lake on a raft of barrels. The morning was calm and he made good time. Around noon the wind dropped and he drifted for hours among the reeds. He paddled with his hat until dark. Lights appeared on the far shore. The crossing is still talked about in those parts.'
-    - 'Once upon a time a king ordered a tower built beside his garden. The masons hauled stone all year. The king came to look and wanted it taller. They hauled stone another year. He came again and wanted the same. The garden now lies in permanent shadow, and the masons are still up there somewhere.'
-    - 'A stranger came to the inn with a locked trunk and a wet umbrella. He took the room at the end of the hall. Nobody saw him for days. The maid went up with fresh towels and found the window open and the bed made. The trunk is still there. It remains the town''s great enigma.'
-    - 'The new keeper arrived at the lighthouse in autumn. The stairs were rotten and the glass was black with soot. He spent the winter on it, plank by plank and pane by pane. Storms came and went. By April the lamp was turning again and the ships came back to the bay. The restoration was done.'
-    - 'Some students pitched a tent in a dry creek bed. They hung their socks on a branch and went to sleep. It rained up in the hills that night. They woke at dawn a mile downstream, tent and all, next to somebody''s barn. The socks never turned up. The whole episode went in the school paper.'
-    - 'A woman planted a pine next to her gate the year she moved in. It barely reached her knee. She went abroad and stayed away for decades. Coming back, she walked up and down the street unable to find the house. A neighbor pointed to a great dark tree. The gate was somewhere behind it, overgrown.'
-    - 'The town clock stopped one winter night. The mayor sent for a smith, who sent for a ladder, which had been lent to the miller. The miller was away at the coast. Everyone waited. People got used to rising with the sun and turning in at dusk. The ladder came back in June and the repair was deferred.'
-    - 'A painter carried his brush and stool up the mountain every day. He would sit, look at the valley, and go home with a blank sheet. This went on for years. His hair went white and the stool wore out. One evening he drew a single line and put the brush away. It hangs in the museum, his masterpiece.'
+  rule: Tell a long, detailed tale.
+  means: about 45 words or more
+  question: What is the whole tale, with a beginning, a middle and an end?
+  hypothesis: The text is a long story of several sentences.
 - id: pun
-  rule: 'Make a pun or joke.'
-  question: 'What pun or play on words do these parts suggest?'
-  hypothesis: 'The text contains a pun or a joke.'
-  examples:
-    - 'The tree couldn''t stay, it had to leaf. Pun intended. Exit.'
-    - 'A hole in the ground full of water. Well, well, well. Sorry, bad pun.'
-    - 'The needle won the debate, it had a good point, haha.'
-    - 'The roof is free, it''s on the house. Ba dum tss. Complimentary.'
-    - 'The broom was late for school again, it over-swept. Groan.'
-    - 'A rope that won''t cooperate is being knotty, get it, naughty. Mischief lol.'
-    - 'The boat shop is having a sail. Terrible wordplay, still a bargain.'
-    - 'Nobody appreciates the stone, it gets taken for granite :P'
-    - 'The scarecrow got an award for being outstanding in his field, har har. Merit.'
-    - 'The bicycle can''t stand up, it''s two tired. Lame joke for fatigue.'
-    - 'A book about glue, impossible to put down. Adhere, no pun intended ;)'
-    - 'The window cleaner''s job is a real pane, a play on words for hardship, hehe.'
+  rule: Make a pun or joke.
+  means: it turns on wordplay or is told as a joke
+  question: What pun or play on words do these parts suggest?
+  hypothesis: The text contains a pun or a joke.
 - id: general_truth
-  rule: 'State an everyday fact.'
-  question: 'What is always or usually true of these things?'
-  hypothesis: 'The text states a general fact about the world.'
-  examples:
-    - 'Water always runs downhill and collects in the lowest part of a valley.'
-    - 'Most houses have a roof, a door and some sort of threshold.'
-    - 'Trees generally shed their leaves in autumn and stand bare until spring.'
-    - 'Wood floats and stones sink. Density is just a fact of life.'
-    - 'People tend to sit near the window on trains, it''s a common preference.'
-    - 'Shadows are longest in the evening, with the sun near the horizon.'
-    - 'Iron left out in the rain and wind usually corrodes, as everyone knows.'
-    - 'Mountains are typically colder than the plains, and snow lasts longer at altitude.'
-    - 'All ropes wear out sooner or later, and knots naturally loosen.'
-    - 'Children normally outgrow their shoes a lot faster than their hats.'
-    - 'Towns are often found along rivers, and roads commonly converge at bridges.'
-    - 'Every candle needs air and a wick. Those are the essentials of any flame.'
+  rule: State an everyday fact.
+  means: it states common knowledge that is true of the real world
+  question: What is always or usually true of these things?
+  hypothesis: The text states a general fact about the world.
 - id: imagine
-  rule: 'Ask the reader to picture it.'
-  question: 'What scene would you tell someone to picture?'
-  hypothesis: 'The text tells the reader to imagine or picture something.'
-  examples:
-    - 'Imagine a ladder standing alone in a field, reaching up into the mist.'
-    - 'Picture a boat resting on a roof in the aftermath of the storm.'
-    - 'Visualize a long row of lanterns along the river, a whole procession of them.'
-    - 'Just think of a hut with smoke curling out of the door. Rustic.'
-    - 'Try to imagine a desk with grass growing from every drawer, totally derelict.'
-    - 'Picture this: an empty stage, a stool, and a hat in the spotlight. Debut.'
-    - 'Envision a stone gate half sunk in the sand, the last relic of a city.'
-    - 'See in the mind''s eye a red thread stretched taut between the trees.'
-    - 'For this one, imagine the moon sitting in a bucket, captive.'
-    - 'Form a mental image of a tower wrapped in cloth from end to end.'
-    - 'Think of a wheel rolling down an empty road and really picture the momentum.'
-    - 'Imagine, for a moment, a room filled to the ceiling with umbrellas. A hoard.'
+  rule: Ask the reader to picture it.
+  means: it tells the reader to imagine, picture or think of something
+  question: What scene would you tell someone to picture?
+  hypothesis: The text tells the reader to imagine or picture something.
+- id: one_sentence
+  rule: Fit it into one sentence.
+  means: the whole story is a single sentence
+  question: How could one sentence hold all of it?
+  hypothesis: The text is a single sentence.
+- id: casual
+  rule: Write in a chatty voice.
+  means: slang, swearing, interjections or smileys
+  question: How would you tell it to a friend?
+  hypothesis: The text is chatty and uses slang.
+- id: props
+  rule: Have someone handle the parts.
+  means: someone holds, carries, throws or uses a keyword as a physical object
+  question: Who could pick these parts up, and what would they do with them?
+  hypothesis: Someone handles an object.
+- id: role
+  rule: Cast someone known by their role.
+  means: a main character has no name but a trade or rank, such as a farmer or a king
+  question: Whose job or rank would bring them to these parts?
+  hypothesis: The text is about a person with a job or rank.
+- id: absurd
+  rule: Treat the absurd as normal.
+  means: something impossible or bizarre is told with a straight face
+  question: What impossible thing could these parts do on an ordinary day?
+  hypothesis: The text describes something absurd.
+- id: past_tense
+  rule: Tell it in the past tense.
+  means: it is mainly told as something that already happened
+  question: What once happened to these parts?
+  hypothesis: The text tells of something that happened in the past.
+- id: meaning_first
+  rule: Open with the meaning.
+  means: the meaning's word is among its first four words
+  question: If the story began with the meaning, how would it go on?
+  hypothesis: The text opens by naming its topic.
+- id: meaning_last
+  rule: Save the meaning for the end.
+  means: the meaning's word first appears among its last four words
+  question: How could the parts lead up to the meaning?
+  hypothesis: The text ends with its conclusion.

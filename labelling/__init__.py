@@ -1,0 +1,1 @@
+"""How the catalogue was made: its rules, its labels and its classifier."""
