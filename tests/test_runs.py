@@ -1,6 +1,8 @@
-"""Whole runs. `smoke` uses its real models; the others use tiny ones."""
+"""Whole runs, on tiny random models unless they are marked slow."""
 
 import json
+import re
+import shlex
 import sys
 
 import nbformat
@@ -11,77 +13,160 @@ import whole
 from servers import llama_server, mock_server
 from whole import KMEM, ROOT, call
 
-from kmem.support import store
+import kmem
+from kmem.support import files
 from publish import pages
+
+PAPERMILL = [sys.executable, "-m", "papermill"]
 
 
 @pytest.fixture(scope="module")
-def smoke(tmp_path_factory):
-    """A finished run, in a path with a space, beside a stray python3 kernel that cannot start."""
+def project(tmp_path_factory, tiny_hub):
+    """A finished run of `smoke` under the name `quick`, in a path with a space, beside a kernel that cannot start."""
     folder = tmp_path_factory.mktemp("my project")
+    call(folder, *KMEM, "init", ".")
+    smoke = (ROOT / "params/smoke.yaml").read_text().replace("profile: smoke", "profile: quick")
+    (folder / "params/quick.yaml").write_text(smoke + "learning_rate: 0.01\nluar_crud: none\nluar_mud: none\n")
     (stray := folder / "jupyter/kernels/python3").mkdir(parents=True)
     (stray / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "stray", "language": "python"}))
-    assert "model-written sample" in call(folder, *KMEM, "run", "smoke", env={"JUPYTER_PATH": str(folder / "jupyter")})
+    said = call(folder, *KMEM, "run", env=tiny_hub | {"JUPYTER_PATH": str(folder / "jupyter")})
+    assert "model-written sample" in said
     return folder
 
 
-def test_smoke_executes_every_notebook(smoke):
-    whole.assert_complete(run := smoke / "runs/smoke")
+def test_a_run_executes_every_notebook(project):
+    whole.assert_complete(run := project / "runs/quick")
     for name in whole.NOTEBOOKS:
         cells = nbformat.read(run / f"notebooks/{name}.ipynb", 4).cells
         assert all(cell.execution_count for cell in cells if cell.cell_type == "code")
-    assert all("model-written sample" in text for text in whole.tables(run).values())
+    unmarked = {name for name, text in whole.tables(run).items() if "model-written sample" not in text}
+    assert unmarked == {"table_07_published.csv", "table_07_published.tex"}
+    assert [path.stem for path in run.glob("figures/*.png") if not path.with_suffix(".csv").exists()] == ["figure_01"]
 
 
-def test_a_cell_is_empty_only_for_want_of_a_model(smoke):
-    table, absent = (
-        pd.read_csv(smoke / "runs/smoke/tables/table_02.csv"),
-        whole.summary(smoke / "runs/smoke")["not_run"],
-    )
-    assert list(table.row.unique()) == ["ZS LM1", "ZS LM2", "SFT", "EM", "ICL"] and {"ZS LM2", "win_rate"} <= set(
-        absent
-    )
+def test_a_cell_is_empty_only_for_want_of_a_model(project):
+    table = pd.read_csv(project / "runs/quick/tables/table_02.csv")
+    absent = whole.summary(project / "runs/quick")["not_run"]
+    assert list(table.row.unique()) == ["ZS LM1", "ZS LM2", "SFT", "EM", "ICL"]
+    assert {"ZS LM2", "win_rate"} <= set(absent)
     assert (table.value.isna() == (table.row.isin(absent) | table.metric.isin(absent))).all()
-    assert (table.low.isna() == table.value.isna()).all()
     assert table.set_index(["row", "metric"]).published["EM", "bertscore_f1"] == 0.121
 
 
-def test_a_second_run_computes_nothing_and_needs_no_network(smoke):
-    before = (whole.stages(smoke), whole.tables(smoke / "runs/smoke"), whole.summary(smoke / "runs/smoke")["seconds"])
-    call(smoke, *KMEM, "run", "smoke", env={"HF_HUB_OFFLINE": "1"})
-    assert before == (
-        whole.stages(smoke),
-        whole.tables(smoke / "runs/smoke"),
-        whole.summary(smoke / "runs/smoke")["seconds"],
-    )
+def test_two_test_learners_give_no_interval_and_no_verdict_on_a_difference(project):
+    claims = pd.read_csv(project / "runs/quick/tables/claims.csv")
+    assert pd.read_csv(project / "runs/quick/tables/table_02.csv").low.isna().all()
+    assert set(claims.verdict[claims.target.str.match("above|below")]) == {"no verdict"}
 
 
-def test_publishing_fills_the_pages_and_leaves_out_every_story_and_name(smoke):
+def test_a_second_run_computes_nothing(project, tiny_hub):
+    run = project / "runs/quick"
+    before = whole.stages(project), whole.tables(run), whole.summary(run)["seconds"]
+    call(project, *KMEM, "run", env=tiny_hub)
+    assert before == (whole.stages(project), whole.tables(run), whole.summary(run)["seconds"])
+    assert not (run / "earlier").exists()
+
+
+def test_scoring_a_runs_own_writer_gives_its_row_of_table_2(project, small, monkeypatch):
+    monkeypatch.chdir(project)
+    written = pd.read_parquet("runs/quick/scores/written.parquet").text.xs("EM")
+    asked = pd.read_csv("runs/quick/tables/held_out.csv")
+    assert "story" not in asked
+    mine = asked.assign(text=asked.id.map(written)).sample(frac=1, random_state=0)
+    found = kmem.score(mine, "runs/quick").dropna(subset="value").set_index(["row", "metric"]).value
+    known = pd.concat(pd.read_csv(f"runs/quick/tables/{name}.csv") for name in ("table_02", "differences"))
+    known = known.set_index(["row", "metric"]).value.sort_index()
+    for row, theirs in (("mine", "EM"), ("mine minus SFT", "EM minus SFT")):
+        for metric in ("bertscore_f1", "rouge1", "style_similarity", "length_ratio"):
+            assert found[row, metric] == pytest.approx(known[theirs, metric], abs=2e-3)
+    for wrong, message in [
+        (mine[1:], "1 predictions are missing"),
+        (pd.concat([mine, mine[:1]]), "repeat an id"),
+        (mine.assign(kanji="亜"), "for another kanji"),
+        (asked, "no `text` column"),
+    ]:
+        with pytest.raises(kmem.KmemError, match=message):
+            kmem.score(wrong, "runs/quick")
+
+
+def test_an_edited_loop_in_notebook_3_gives_the_model_that_notebook_4_scores(project, tiny_hub):
+    notebook = nbformat.read(project / "notebooks/03_em.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source = cell.source.replace(
+            "    z = traits.top(scores, p.rules_per_story)", "    z = traits.top(scores, 1)"
+        )
+    nbformat.write(notebook, project / "edited.ipynb")
+    for path in ("edited.ipynb", "notebooks/04_eval.ipynb"):
+        call(project, *PAPERMILL, path, "out.ipynb", "-p", "run_dir", "runs/edited", env=tiny_hub)
+    assert pd.read_csv(project / "runs/edited/tables/table_03.csv").share_of_stories.sum() == pytest.approx(1, abs=1e-4)
+    table = kmem.compare([project / "runs/quick", project / "runs/edited"]).query("metric == 'loss'")
+    loss = table.set_index(["run", "row"]).value
+    assert loss["edited", "SFT"] == loss["quick", "SFT"] and loss["edited", "EM"] != loss["quick", "EM"]
+    assert loss["edited", "EM minus EM of quick"] == pytest.approx(loss["edited", "EM"] - loss["quick", "EM"], abs=1e-4)
+
+
+def test_bare_papermill_gets_its_own_folder_and_reuses_stages(project, tiny_hub):
+    papermill, before = [*PAPERMILL, "notebooks/03_em.ipynb", "k5.ipynb"], whole.stages(project)
+    call(project, *papermill, "-f", "params/quick.yaml", "-f", "params/k5.yaml", env=tiny_hub)
+    assert len(pd.read_csv(project / "runs/quick-K5/tables/table_03.csv")) == 5
+    assert any(name.startswith("training.") for name in before)
+    assert not [name for name in whole.stages(project).keys() - before if name.startswith(("encoders.", "training."))]
+    assert "Did you mean 'seed'" in call(project, *papermill, "-p", "sead", 1, fails=True)
+
+
+def test_every_example_in_the_library_page_runs(project, tiny_hub):
+    """It comes last, since it prunes the cache."""
+    sample = pd.read_csv(ROOT / "kmem/data/sample.csv").groupby("learner").head(5).head(50)
+    sample.drop(columns="styles").to_csv(project / "stories.csv", index=False)
+    blocks = re.findall(r"^```(python|sh)\n(.*?)^```", (ROOT / "docs/library.md").read_text(), re.DOTALL | re.MULTILINE)
+    script = ["import subprocess"]
+    for language, code in blocks:
+        command = re.sub(r"^kmem", shlex.join(KMEM), code.replace("./run_all.sh", "kmem run"), flags=re.MULTILINE)
+        script.append(code if language == "python" else f"subprocess.run(['sh', '-ec', {command!r}], check=True)")
+    call(project, sys.executable, "-c", "\n".join(script), env=tiny_hub)
+
+    rules = (project / "my_rules.txt").read_text().splitlines()
+    assert pd.read_csv(project / "runs/mine/tables/table_03.csv").text.tolist() == rules
+    assert (pd.read_csv(project / "which_rule.csv")[list("12345")].sum(axis=1) == 3).all()
+    assert "mine minus SFT" in (project / "runs/comparisons/mine_on_quick/table.csv").read_text()
+    assert (project / "runs/comparisons/quick_vs_mine/figure.png").read_bytes().startswith(b"\x89PNG")
+    assert not whole.stages(project)
+
+
+@pytest.mark.slow
+def test_smoke_on_its_real_models_and_publishing_it(tmp_path):
+    call(tmp_path, *KMEM, "run", "smoke")
+    whole.assert_complete(tmp_path / "runs/smoke")
     for name in pages.PAGES:
-        store.write(smoke / name, (ROOT / name).read_bytes())
-    call(smoke, sys.executable, "-m", "publish", "--full", "smoke", "--smaller", "smoke", env={"PYTHONPATH": str(ROOT)})
-    results, sample = smoke / "results", pd.read_csv(ROOT / "kmem/data/sample.csv")
-    assert (results / "table_02.csv").read_text() == whole.tables(smoke / "runs/smoke")["table_02.csv"]
+        files.write(tmp_path / name, (ROOT / name).read_bytes())
+    offline = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
+    call(tmp_path, sys.executable, "-m", "publish", "--full", "smoke", "--smaller", "smoke", env=offline)
+    results, sample = tmp_path / "results", pd.read_csv(ROOT / "kmem/data/sample.csv")
+    assert (results / "table_02.csv").read_text() == whole.tables(tmp_path / "runs/smoke")["table_02.csv"]
     main, seeds = (
         pd.read_csv(results / name).query("row == 'EM minus SFT' and metric == 'loss'").value.tolist()
         for name in ("beyond.csv", "smaller/seeds.csv")
     )
     assert seeds[:1] == main and len(set(seeds)) == 3
-    page = (smoke / "docs/results.md").read_text()
+    page = (tmp_path / "docs/results.md").read_text()
     assert all(f"{loss:.3f}" in page or f"{loss:.4f}" in page for loss in seeds)
     published = "".join(path.read_text() for path in results.glob("**/*.csv"))
     assert not [text for text in {*sample.story, *sample.learner} if text in published]
 
 
-def test_bare_papermill_gets_its_own_folder_and_reuses_stages(smoke):
-    papermill, before = (
-        [sys.executable, "-m", "papermill", ROOT / "notebooks/03_em.ipynb", "k5.ipynb"],
-        whole.stages(smoke),
+@pytest.mark.slow
+@pytest.mark.parametrize("name", whole.NOTEBOOKS)
+def test_a_notebook_runs_alone_under_bare_papermill(tmp_path, tiny_hub, name):
+    call(
+        tmp_path,
+        *PAPERMILL,
+        ROOT / f"notebooks/{name}.ipynb",
+        "out.ipynb",
+        "-f",
+        ROOT / "params/smoke.yaml",
+        env=tiny_hub,
     )
-    call(smoke, *papermill, "-f", ROOT / "params/smoke.yaml", "-f", ROOT / "params/k5.yaml")
-    assert len(pd.read_csv(smoke / "runs/smoke-K5/tables/table_03.csv")) == 5
-    assert not [name for name in whole.stages(smoke).keys() - before if name.startswith(("class_", "lm1_adapters"))]
-    assert "Did you mean 'seed'" in call(smoke, *papermill, "-p", "sead", 1, fails=True)
+    assert whole.summary(tmp_path / "runs/smoke")["notebooks"] == [name]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +210,7 @@ def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_
             "run_dir": "runs/paper",
         }
         values |= {"block_learners": 10, "block_stories": 30, "train_stories": 8, "init_learners": 3, "exemplars": 2}
-        values |= {"K": 3, "ablate_K": "3,4", "iterations": 1, "max_new_tokens": 24, "reply_tokens": 300}
+        values |= {"K": 4, "ablate_K": "5,6", "iterations": 1, "max_new_tokens": 24, "reply_tokens": 300}
         values |= {"candidates": 2, "checked": 0, "steer_kanji": 2, "planted_stories": 30, "plus_pool": 1}
         overrides = [word for pair in values.items() for word in ("-p", *pair)]
         keys = {f"KMEM_{role}_KEY": key for role in ("LM2", "JUDGE", "MODERATION")}

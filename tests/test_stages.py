@@ -5,34 +5,42 @@ import shutil
 import pandas as pd
 import standins
 
-from kmem import em, prompts
+from kmem import em
 from kmem.backends import catalogue
+from kmem.backends.machine import Machine
+from kmem.beyond import controls, plus
+from kmem.beyond.selection import Selector
 from kmem.corpus import splits
-from kmem.evaluation import clustering, compliance, metrics, writers
-from kmem.params import Params
-from kmem.run.settings import ASIDE
-from kmem.support import store
+from kmem.evaluation import clustering, compliance, writers
+from kmem.evaluation.scorer import Scorer
+from kmem.lm1 import LM1
+from kmem.lm2 import LM2
+from kmem.params import ASIDE, Params
+from kmem.prompts import Template
 
 
 def compute(p):
     """The names of the steps that had to compute a stage."""
-    done, found, rule = set(), {}, next(iter(catalogue.entries()))
+    machine, done, rule = Machine.from_params(p), set(), next(iter(catalogue.entries()))
 
     def step(name, work):
-        before = len(store.computed)
-        found[name] = work()
-        done.update([name] * (len(store.computed) > before))
-        return found[name]
+        before = len(machine.store.computed)
+        result = work()
+        if len(machine.store.computed) > before:
+            done.add(name)
+        return result
 
-    data = step("data", lambda: splits.load(p))
-    sft = step("sft", lambda: writers.sft(p, data))
-    step("em", lambda: em.best(em.run(p, data)))
-    step("plus", lambda: em.run(p, data, em.plus(p)))
-    step("greedy", lambda: writers.greedy(p, sft, data.held_out))
-    step("select", lambda: writers.selected(p, sft, data.held_out[:2], [[], [rule]], data.library))
-    step("score", lambda: metrics.measure(p, data, {"template": writers.template(data.held_out)}))
-    step("check", lambda: compliance.follows(p, [("A story.", "A rule.")]))
-    step("cluster", lambda: clustering.cluster(p, pd.DataFrame(range(12))))
+    data = step("data", lambda: splits.load(p, machine))
+    lm1, lm2 = LM1.from_params(p, machine), LM2.from_params(p, machine)
+    selector, scorer = Selector(p, lm2, data.all_training), Scorer(p, machine, data.train, data.all_training)
+    sft = step("sft", lambda: writers.sft(lm1, data, p.iterations)).lm1
+    step("em", lambda: em.fit(p, data, lm1, lm2))
+    step("plus", lambda: plus.fit(p, data, lm1, lm2))
+    step("greedy", lambda: writers.greedy(sft, data.held_out))
+    step("select", lambda: controls.selected(selector, sft, data.held_out[:2], [[], [rule]]))
+    step("score", lambda: scorer.measure(data.held_out, {"template": controls.template(data.held_out)}))
+    step("check", lambda: compliance.entailed(machine, p.checker, [("A story.", "A rule.")]))
+    step("cluster", lambda: clustering.cluster(machine.store, pd.DataFrame(range(12)), p.covariance, p.seed))
     return done
 
 
@@ -45,7 +53,7 @@ def changes(tmp_path, hub):
     edited = pd.read_csv(splits.SAMPLE)
     edited.assign(story=edited.story + " Yes.").to_csv(tmp_path / "edited.csv", index=False)
     (tmp_path / "templates").mkdir()
-    (tmp_path / "templates/short.jinja").write_text("Please: " + prompts.template("short"))
+    (tmp_path / "templates/short.jinja").write_text("Please: " + Template.load("short").text)
 
     def copy(name):
         return str(shutil.copytree(standins.in_hub(hub, name), tmp_path / name))
@@ -74,6 +82,11 @@ def changes(tmp_path, hub):
         "restart": (True, TUNING),
         "iterations": (2, TUNING),
         "K": (5, RULES),
+        "rules": (tuple(catalogue.entries())[:4], RULES),
+        "freeze_rules": (True, RULES),
+        "fit_stories": (5, RULES),
+        "l2": (1e6, {"em"}),
+        "plus_fitted_prior": (False, {"plus"}),
         "rules_per_story": (2, RULES | {"select"}),
         "init_learners": (3, RULES),
         "init_stories": (2, RULES),
@@ -97,18 +110,19 @@ def changes(tmp_path, hub):
         "rouge_stemmer": (True, {"score"}),
         "luar_crud": (standins.make_luar(tmp_path / "crud"), {"score"}),
         "luar_mud": (standins.make_luar(tmp_path / "mud"), {"score"}),
-        "checker": (Params().checker, {"check"}),
+        "checker": (Params().checker, {"check"} | RULES | {"select"}),
         "covariance": ("tied", {"cluster"}),
     }
 
+
+ENDPOINTS = {"lm2", "moderation_url"}  # what these repeat is counted at a server, in test_chat.py
 
 # These act after the stages above, or only with an endpoint, LUAR or Koohii, or on no story here.
 NO_STAGE = {
     "profile": "quick",
     "hints": True,
     "toxicity": 0.6,
-    "moderation_url": "",
-    "lm2": "catalogue",
+    "subject": "word",
     "lm2_url": "http://127.0.0.1:9/v1",
     "lm2_temperature": 0.5,
     "lm2_reasoning": "low",
@@ -116,8 +130,6 @@ NO_STAGE = {
     "judge": "a-judge",
     "judge_url": "http://127.0.0.1:9/v1",
     "judge_tokens": 9,
-    "l2": 0.100001,
-    "plus_fitted_prior": True,
     "ablate_K": (6,),
     "steer_kanji": 3,
     "planted_stories": 40,
@@ -132,7 +144,9 @@ NO_STAGE = {
 
 def test_exactly_the_dependent_stages_are_recomputed(small, tiny_hub, tmp_path):
     p, cases = small.model_copy(update={"precision": "float32"}), changes(tmp_path, tiny_hub)
-    assert cases.keys() | NO_STAGE.keys() | ASIDE == set(Params.model_fields)
+    assert all(getattr(p, name) != value for name, value in NO_STAGE.items())
+    assert all(getattr(p, name) != value for name, (value, _) in cases.items())
+    assert cases.keys() | NO_STAGE.keys() | ASIDE | ENDPOINTS == set(Params.model_fields)
     assert compute(p) == DATA | {"check", "cluster"}
     assert compute(p.model_copy(update=NO_STAGE)) == set()
     found = {name: compute(p.model_copy(update={name: value})) for name, (value, _) in cases.items()}
