@@ -5,10 +5,13 @@ from types import SimpleNamespace
 import pandas as pd
 
 from kmem.corpus.reading import read_stories
+from kmem.params import Params
 from kmem.tutor.suggestions import NO_STORIES, Tutor
 
 BOOK = {"休": ["person", "tree"], "林": ["tree", "tree"], "木": []}
 MODEL = SimpleNamespace(
+    p=Params(),
+    lm1=SimpleNamespace(machine=SimpleNamespace(store=SimpleNamespace(root=None))),  # it downloads nothing
     texts=["Ask a question.", "Use a <b>pun</b>."],
     book=pd.DataFrame({"meaning": ["rest", "grove", "tree"], "keywords": list(BOOK.values())}, index=list(BOOK)),
     keywords=lambda kanji: BOOK.get(kanji, []),

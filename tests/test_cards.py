@@ -11,8 +11,8 @@ from learner import MODEL, SUGGESTED, SetTutor, tutor
 from test_deck import FIRST_RELEASE, collection  # noqa: F401
 
 from kmem.corpus.reading import read_stories
-from kmem.params import PACKAGE
 from kmem.support.errors import KmemError
+from kmem.support.files import PACKAGE
 from kmem.tutor import cards, kept
 from kmem.tutor.credit import credited
 from kmem.tutor.deck import write_deck

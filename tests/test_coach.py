@@ -20,10 +20,9 @@ def start(tmp_path, monkeypatch):
     entries = [("1038", "rest", "休", "キュウ", "やす.む"), ("137", "water", "水", "スイ", "みず、みず-")]
     fields = [["", "", frame, meaning, kanji, *[""] * 11, on, kun] for frame, meaning, kanji, on, kun in entries]
     pd.DataFrame({"flds": map("\x1f".join, fields)}).to_csv(tmp_path / "database.csv")
-    monkeypatch.setattr(koohii, "fetch", lambda name: tmp_path / name)
+    monkeypatch.setattr(koohii, "fetch", lambda name, cache: tmp_path / name)
     monkeypatch.setattr(lookup, "_index", lookup._index.__wrapped__)
     monkeypatch.setattr(style, "evidence", lambda model, stories: np.array([[1.0, -1.0]]))
-    monkeypatch.setattr(style, "followed", lambda model, scores: scores > 0)
     return lambda *rows, **more: Coach(tutor(tmp_path, *rows), tmp_path / "kept.json", "休", **more)
 
 
@@ -148,7 +147,7 @@ def test_anything_but_a_kanji_gets_choices_and_leaves_no_old_values(start, typed
 
 
 def test_with_no_network_a_word_is_still_offered(start, monkeypatch):
-    def offline(name):
+    def offline(name, cache):
         raise koohii.Unreachable("No network.")
 
     monkeypatch.setattr(koohii, "fetch", offline)

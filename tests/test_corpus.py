@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kmem.corpus import koohii, splits
-from kmem.params import resolve
-from kmem.run import settings
+from kmem.run import folder
+from kmem.run.settings import resolve, with_corpus
 from kmem.support.errors import KmemError
 
 
@@ -41,42 +41,41 @@ def test_the_subsample_takes_fixed_intervals():
 @pytest.mark.parametrize(
     "values", [{}, {"block_learners": 0, "train_stories": 200}, {"block_learners": 0, "subsample": 0.5}]
 )
-def test_no_held_out_learner_is_in_training_or_the_library(values):
-    data = splits.load(resolve({"corpus": "sample", "moderation": "none"} | values))
-    train, validation, test = (set(t.learner) for t in (data.library, data.validation, data.test))
-    assert set(data.train.learner) <= train and len(train | validation | test) == len(train) + len(validation) + len(
-        test
-    )
-    first = splits.split(splits.read(resolve({"corpus": "sample"})), splits.PAPER_ROUND)
+def test_no_held_out_learner_is_in_any_training_story(values, machine):
+    data = splits.load(resolve({"corpus": "sample", "moderation": "none"} | values), machine)
+    train, validation, test = (set(t.learner) for t in (data.all_training, data.validation, data.test))
+    assert set(data.train.learner) <= train
+    assert len(train | validation | test) == len(train) + len(validation) + len(test)
+    first = splits.split(splits.read("sample", machine.store), splits.PAPER_ROUND)
     assert not set(first[first.split == "test"].learner) & (train | validation)
 
 
-def test_tuning_and_testing_train_on_the_same_stories_and_neither_reads_a_toxic_one(monkeypatch):
-    monkeypatch.setattr(splits, "toxic", lambda _, stories: np.array([len(s) % 3 == 0 for s in stories], bool))
+def test_tuning_and_testing_train_on_the_same_stories_and_neither_reads_a_toxic_one(machine, monkeypatch):
+    monkeypatch.setattr(splits, "toxic", lambda p, machine, stories: np.array([len(s) % 3 == 0 for s in stories], bool))
     values = {"corpus": "sample", "block_learners": 0, "train_stories": 200, "min_stories": 8}
-    tuned, tested = (splits.load(resolve(values | {"evaluate_on": split})) for split in ("validation", "test"))
+    tuned, tested = (splits.load(resolve(values | {"evaluate_on": on}), machine) for on in ("validation", "test"))
     assert tuned.train.equals(tested.train)
     for data in (tuned, tested):
-        assert (pd.concat([data.library, data.held_out, data.history]).story.str.len() % 3).all()
+        assert (pd.concat([data.all_training, data.held_out, data.history]).story.str.len() % 3).all()
 
 
 def test_the_example_is_the_story_before_by_date_then_frame():
     stories = table([3, 1]).assign(date=pd.to_datetime(["2020-02-02", "2020-01-01", "2020-02-02", "2019-01-01"]))
-    assert [e and e["kanji"] for e in splits.previous(stories)] == ["k1", None, "k0", None]
+    assert [e and e["kanji"] for e in splits.with_previous(stories).example] == ["k1", None, "k0", None]
 
 
-def test_a_corpus_file_is_used_whole_or_refused_with_the_cause(tmp_path):
+def test_a_corpus_file_is_used_whole_or_refused_with_the_cause(machine, tmp_path):
     table([6] * 10).to_csv(tmp_path / "enough.csv", index=False)
-    data = splits.load(resolve({"corpus": tmp_path / "enough.csv", "moderation": "none"}))
+    data = splits.load(resolve({"corpus": tmp_path / "enough.csv", "moderation": "none"}), machine)
     assert [len(data.train), len(data.validation), len(data.test)] == [48, 6, 6]
     table([6] * 9 + [2]).to_csv(tmp_path / "few.csv", index=False)
     with pytest.raises(KmemError, match="Too few learners to split: 9"):
-        splits.select(resolve({"corpus": tmp_path / "few.csv"}))
+        splits.load(resolve({"corpus": tmp_path / "few.csv"}), machine)
 
 
-def test_the_real_toxicity_model_tells_abuse_from_a_story():
+def test_the_real_toxicity_model_tells_abuse_from_a_story(machine):
     stories = ["A person rests under a tree.", "Shut up, you stupid idiot, I hate you."]
-    assert splits.toxic(resolve({}), stories).tolist() == [False, True]
+    assert splits.toxic(resolve({}), machine, stories).tolist() == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -93,8 +92,9 @@ def test_keyword_lists_are_told_from_prose(entry, expected):
 
 
 @pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")
-def test_the_real_files_give_an_independent_parses_counts():
-    stories, _, steps = splits.select(resolve({"corpus": "koohii", "block_learners": 0}))
+def test_the_real_files_give_an_independent_parses_counts(machine):
+    corpus = splits.read("koohii", machine.store)
+    stories, _, steps = splits.select(corpus, resolve({"block_learners": 0}), machine.store)
     assert len(steps["All stories"]) == 21_947
     assert stories.story.str.contains("</?(?:em|strong|a |span)").mean() < 0.002  # a few typed tags as text
     counts = [len(stories), stories.learner.nunique(), stories.kanji.nunique()]
@@ -115,26 +115,26 @@ def source(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_the_download_is_made_once(source, tmp_path):
-    assert settings.parameters({}).corpus == "koohii"
+def test_the_download_is_made_once(source, tmp_path, cache):
+    assert with_corpus(resolve({})).corpus == "koohii"
     (tmp_path / "file").unlink()
-    assert koohii.fetch("file").read_bytes() == b"stories"
+    assert koohii.fetch("file", cache).read_bytes() == b"stories"
 
 
 def test_a_wrong_checksum_is_refused(source, tmp_path, cache, monkeypatch):
     (tmp_path / "file").write_bytes(b"something else")
     with pytest.raises(KmemError, match="wrong checksum"):
-        settings.parameters({})
+        with_corpus(resolve({}))
     assert not list((cache / "koohii").iterdir())
     monkeypatch.setenv("KMEM_DATA_DIR", str(tmp_path))
     with pytest.raises(KmemError, match="wrong checksum"):
-        settings.parameters({})
+        with_corpus(resolve({}))
 
 
 def test_only_an_unnamed_corpus_falls_back_to_the_sample(source, capsys):
     source.shutdown()
     source.server_close()
-    assert settings.folder(settings.parameters({})).name == "quick-sample"
+    assert folder.of_run(with_corpus(resolve({}))).path.name == "quick-sample"
     assert "Going on with the bundled sample" in capsys.readouterr().out
     with pytest.raises(KmemError, match="could not be downloaded"):
-        settings.parameters({"corpus": "koohii"})
+        with_corpus(resolve({"corpus": "koohii"}))

@@ -71,5 +71,5 @@ def test_svg_is_always_well_formed(text):
 
 def test_import_leaves_matplotlib_unloaded():
     subprocess.run(
-        [sys.executable, "-c", "import sys, kmem.glyphs; assert 'matplotlib' not in sys.modules"], check=True
+        [sys.executable, "-c", "import sys, kmem.corpus.glyphs; assert 'matplotlib' not in sys.modules"], check=True
     )

@@ -9,6 +9,16 @@ from kmem.support import keywords
 @pytest.mark.parametrize(
     ("story", "keyword", "named"),
     [
+        ("Two TREES fell.", "tree", True),
+        ("He was running.", "run", True),
+        ("Her berries.", "berry", True),
+        ("A lead pipe.", "lead (metal)", True),
+        ("My state of mind.", "state of mind", True),
+        ("人在树下", "树", True),
+        ("A street.", "tree", False),
+        ("It came early, on earth.", "ear", False),
+        ("An inside job.", "in", False),
+        ("Rice pudding.", "rice field", False),
         ("She stops to sleep.", "sleep/ねる", True),
         ("ここでねる。", "sleep/ねる", True),
         ("るすのねこ", "sleep/ねる", False),

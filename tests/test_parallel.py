@@ -9,39 +9,54 @@ import whole
 import yaml
 from servers import mock_server
 
-# Run as a script in each process, this is kmem.run.experiment with a smaller job and a note of who writes.
+# Run as a script in each process, this is kmem.run.processes with a smaller job and a note of who writes.
 PROGRAM = """
-import json, os, pathlib, sys
-from kmem.corpus import splits
+import json, os, pathlib
 from kmem import em
-from kmem.run import experiment
-from kmem import lm1
-from kmem import prompts
-from kmem.support import store
+from kmem.backends.machine import Machine
+from kmem.corpus import splits
+from kmem.engine.writing import Ask
+from kmem.lm1 import LM1, draw
+from kmem.lm2 import LM2
+from kmem.params import Params
+from kmem.run import processes
+from kmem.support import files
 
-def job(p):
-    data = splits.load(p)
-    first = em.initialise(p, data)
-    asks = [lm1.Ask(text, n) for n, text in enumerate(prompts.for_stories(p, data.test))]
-    scores = em.e_step(p, lm1.base(p), data.train, first.rules).tolist()
-    result = {"scores": scores, "loss": first.loss, "texts": lm1.draw(first.lm, asks, 8, "")}
-    store.write(store.root / "result.json", json.dumps(result))
+def job(values):
+    p = Params(**values)
+    machine = Machine.from_params(p)
+    data = splits.load(p, machine)
+    lm1, lm2 = LM1.from_params(p, machine), LM2.from_params(p, machine)
+    first = em.initialise(p, data, lm1, lm2, em.first_rules(p, data.train, lm2))
+    asks = [Ask(text, n) for n, text in enumerate(lm1.template.for_stories(data.test))]
+    sums, tokens = lm1.score_rules(data.train, first.texts)
+    texts = draw(machine, first.lm1.weights, asks, 8, "")
+    result = {"scores": (sums / tokens[:, None]).tolist(), "loss": first.kept.loss, "texts": texts}
+    files.write(machine.store.root / "result.json", json.dumps(result))
 
-write = store.write
-store.write = lambda *a: print("written by", os.environ.get("RANK", "0"), flush=True) or write(*a)
-experiment.compute = job
-experiment.main()
+def noted_write(path, content, write=files.write):
+    print("written by", os.environ.get("RANK", "0"), flush=True)
+    write(path, content)
+
+files.write = noted_write
+processes.rehearse = job
+processes.main()
 print("threads left:", *(path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")))
 """
-LAUNCH = "import sys; from kmem import params, runner; p = params.Params.model_validate_json(sys.argv[1])\n"
-LAUNCH += "runner.launch(p, 'program.py', sys.argv[1])"
+LAUNCH = """
+import sys
+from kmem.params import Params
+from kmem.run import processes
+
+processes.launch(Params.model_validate_json(sys.argv[1]), "cpu", "program.py", sys.argv[1])
+"""
 
 
 def start(folder, p, env):
     folder.mkdir(exist_ok=True)
     (folder / "program.py").write_text(PROGRAM)
-    several = p.processes > 1 or p.accelerate_config
-    command = [sys.executable, *(["-c", LAUNCH] if several else ["program.py"]), p.model_dump_json()]
+    program = ["-c", LAUNCH] if p.processes > 1 or p.accelerate_config else ["program.py"]
+    command = [sys.executable, *program, p.model_dump_json()]
     return subprocess.Popen(command, cwd=folder, env=whole.environment(folder, env), stdout=subprocess.PIPE, text=True)
 
 

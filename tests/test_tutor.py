@@ -1,19 +1,15 @@
 import shutil
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
 from servers import mock_server, says
 
-from kmem.corpus import splits
+from kmem.backends.machine import Machine
 from kmem.corpus.reading import read_stories
-from kmem.params import PACKAGE
-from kmem.run import cli
-from kmem.support import keywords, store
-from kmem.support.errors import KmemError
-from kmem.tutor import cards, fitted
-from kmem.tutor.coach import Coach
+from kmem.run import cli, models
+from kmem.support import keywords
+from kmem.support.files import PACKAGE
 from kmem.tutor.naming import Unnamed
 from kmem.tutor.suggestions import Tutor
 
@@ -21,12 +17,12 @@ EXPORT = PACKAGE / "data/example_stories.csv"
 
 
 @pytest.fixture
-def model(small, tmp_path, monkeypatch):
+def model(small, cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("KMEM_PROJECT", raising=False)
-    fitted.save(small, splits.load(small), Path("runs/smoke/model"))
-    shutil.rmtree(store.root)  # a fitted model stands alone
-    return fitted.load(fitted.find())
+    models.fitted("EM+", small, Machine.from_params(small)).save("runs/smoke/model")
+    shutil.rmtree(cache)  # a fitted model stands alone
+    return models.load(name="EM+")
 
 
 def kmem(monkeypatch, *arguments):
@@ -37,16 +33,15 @@ def kmem(monkeypatch, *arguments):
 def test_with_no_model_a_command_says_which_run_to_make(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("KMEM_PROJECT", raising=False)
-    with pytest.raises(SystemExit, match="no fitted model.*run_all.sh"):
+    with pytest.raises(SystemExit, match="no fitted EM\\+ model.*run_all.sh"):
         kmem(monkeypatch, "suggest", "休")
 
 
 def test_three_different_stories_name_every_keyword(model):
     teacher = Tutor(model, read_stories(EXPORT))
     offers = teacher.suggest(teacher.describe("休", "rest", ["person", "tree"]))
-    assert offers.story.nunique() == 3 and not any(
-        keywords.missing(s, ["rest", "person", "tree"]) for s in offers.story
-    )
+    assert offers.story.nunique() == 3
+    assert not any(keywords.missing(story, ["rest", "person", "tree"]) for story in offers.story)
     assert [rule for [rule] in offers.rules] == teacher.favourites("休")[:3]
 
 
@@ -61,30 +56,8 @@ def test_own_keywords_win_and_missing_names_are_asked_for(model):
 
 
 def test_liking_a_rule_raises_it(model):
-    plain, keen = Tutor(model).style.table, Tutor(model, liked=[model.rules[1]]).style.table
+    plain, keen = Tutor(model).style.table, Tutor(model, liked=[model.texts[1]]).style.table
     assert plain.you.tolist() == pytest.approx(plain.population.tolist()) and (keen.you - plain.you).argmax() == 1
-
-
-def test_what_the_coach_keeps_survives_a_restart(model, tmp_path):
-    coach = Coach(Tutor(model), tmp_path / "kept.json", "休")
-    coach.draft.value = "A <b>person</b> sleeps."
-    assert "rest, tree" in coach.feedback.value
-    coach.suggest()
-    coach.offers.children[0].children[0].click()
-    coach.keep()
-    assert cards.kept(coach.path)["休"]["source"] == "generated"
-    again = Coach(Tutor(model), coach.path, "休")
-    assert again.draft.value == coach.draft.value
-    again.draft.value += " The end."
-    again.keep()
-    assert cards.kept(coach.path)["休"]["source"] == "edited"
-
-
-def test_a_damaged_file_of_kept_stories_is_not_overwritten(tmp_path):
-    (path := tmp_path / "kept.json").write_text('{"format": 1, "ca')
-    with pytest.raises(KmemError, match="left as it is"):
-        cards.keep(path, {"kanji": "休", "story": "A story."})
-    assert path.read_text() == '{"format": 1, "ca'
 
 
 def test_an_export_becomes_a_picture_and_a_deck_that_anki_imports(model, tmp_path, monkeypatch):
@@ -95,7 +68,8 @@ def test_an_export_becomes_a_picture_and_a_deck_that_anki_imports(model, tmp_pat
     kmem(monkeypatch, "deck", EXPORT, "--add", new)
     anki = Collection(str(tmp_path / "c.anki2"))
     anki.import_anki_package(ImportAnkiPackageRequest(package_path=str(tmp_path / "kmem.apkg")))
-    assert len(anki.find_notes("")) == len(own) + 1 and len(anki.find_notes("tag:kmem::generated")) == 1
+    assert len(anki.find_notes("")) == len(own) + 1
+    assert len(anki.find_notes("tag:kmem::generated")) == len(own) + 1  # a model wrote the example export too
     assert (tmp_path / "kmem.style.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -105,5 +79,5 @@ def test_a_chat_writer_gets_the_rules_and_none_of_the_learners_stories(model, mo
         arguments = ["--meaning", "rest", "--keywords", "person;tree", "--like", 2, "--writer", "big", server.url]
         kmem(monkeypatch, "suggest", "休", "--stories", EXPORT, *arguments)
     sent, out = str(server.requests), capsys.readouterr().out
-    assert out.count("rests on a tree") == 3 and "No keywords" not in out and model.rules[1] in sent
+    assert out.count("rests on a tree") == 3 and "No keywords" not in out and model.texts[1] in sent
     assert not any(story[:25] in sent for story in read_stories(EXPORT).story)
