@@ -12,14 +12,17 @@ import torch
 from benchmarks import contenders as c
 from benchmarks import inputs
 from benchmarks.race import race
-from kmem.engine import devices
 from kmem.params import Params
 
 STEPS = ["long", "short", "training", "generation", "traits", "growth"]
 
 
 def within(bound: float) -> Callable:
-    return lambda a, b: ((gap := np.abs(a - b).max()) < bound, f"differ by {gap:.0e}")
+    def compare(a: np.ndarray, b: np.ndarray) -> tuple[bool, str]:
+        gap = np.abs(a - b).max()
+        return gap < bound, f"differ by {gap:.0e}"
+
+    return compare
 
 
 def losses(a: float, b: float) -> tuple[bool, str]:
@@ -36,7 +39,9 @@ def same_text(a: list, b: list) -> tuple[bool, str]:
 
 
 def steps(args: Namespace, table: pd.DataFrame) -> Iterator[bool]:
-    n, fast, one_each = args.scale, devices.precision("auto"), table.drop_duplicates("kanji")[::-1]
+    n = args.scale
+    fast = inputs.machine().precision
+    one_each = table.drop_duplicates("kanji")[::-1]
     for prompt, count in (("long", 8 * n), ("short", 16 * n)):
         if prompt in args.steps:
             precision = fast if args.llama_shape else "float32"
@@ -73,8 +78,10 @@ def steps(args: Namespace, table: pd.DataFrame) -> Iterator[bool]:
             case = {f"Greedy text for {len(asks)} kanji": ((asks, True), len(asks), same_text)}
             yield race(args, field, "float32", (asks[:1], True), case)
     if "traits" in args.steps:
-        rng, size = np.random.default_rng(0), 93_000
-        who, what = rng.zipf(1.1, size) % 4900, rng.integers(0, 2200, size)
+        rng = np.random.default_rng(0)
+        size = 93_000
+        who = rng.zipf(1.1, size) % 4900
+        what = rng.integers(0, 2200, size)
         z = rng.logistic(size=(size, 10)) < rng.normal(-1, 1, (4900, 10))[who] + rng.normal(0, 1, (2200, 10))[what]
         data = pd.DataFrame({"learner": who, "kanji": what}), z
         field = {"kmem": c.kmem_traits, "scikit-learn": c.sklearn_traits}
@@ -104,7 +111,7 @@ def main() -> None:
     parser.add_argument("--llama-shape", action="store_true", help="Llama-3.2-3B's shape, with random weights")
     args = parser.parse_args()
     table = inputs.stories(args.corpus)
-    print(devices.describe(), f"torch {torch.__version__}\n")
+    print(inputs.machine().describe(), f"torch {torch.__version__}\n")
     print("| Case | Peer | kmem, a second | Peer, a second | Times faster | Peak GB | Answers |\n" + "|---" * 7 + "|")
     if not all(list(steps(args, table))):
         sys.exit("Some answers disagree.")

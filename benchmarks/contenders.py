@@ -18,14 +18,16 @@ from torch.nn.utils.rnn import pad_sequence
 import kmem
 from benchmarks import inputs
 from kmem import traits
-from kmem.engine import decoding, devices, training
+from kmem.engine import decoding, training
 
 Work = Callable[[Any], Callable[[], Any]]
-NEW_TOKENS, CANDIDATES, TEMPERATURE = 64, 16, 0.7
+NEW_TOKENS = 64
+CANDIDATES = 16
+TEMPERATURE = 0.7
 
 
 def _batch(on_gpu: int, on_cpu: int) -> int:
-    return on_gpu if devices.device().type == "cuda" else on_cpu
+    return on_gpu if inputs.machine().device == "cuda" else on_cpu
 
 
 def _scorer(score: Callable[[list], Any]) -> Work:
@@ -45,18 +47,21 @@ def harness_scores(args: Namespace, precision: str) -> Work:
     """lm-evaluation-harness, with the adapter merged and the text already tokenised."""
     from lm_eval.models.huggingface import HFLM
 
-    model, tokenizer = inputs.model(args, precision).merge_and_unload(), inputs.tokens(args.lm1).tokenizer
+    model = inputs.model(args, precision).merge_and_unload()
+    tokenizer = inputs.tokens(args.lm1).tokenizer
     lm = HFLM(model, tokenizer=tokenizer, batch_size=_batch(64, 4), softmax_dtype="float32")
     return _scorer(lambda pairs: [s for s, _ in lm._loglikelihood_tokens([(None, *x) for x in pairs], True)])
 
 
 def sorted_scores(args: Namespace, precision: str) -> Work:
     """Length-sorted batches, with the adapter merged and logits from the first story token on."""
-    model, size = inputs.model(args, precision).merge_and_unload(), _batch(64, 4)
+    model = inputs.model(args, precision).merge_and_unload()
+    size = _batch(64, 4)
 
     @torch.no_grad()
     def score(pairs: list) -> np.ndarray:
-        order, sums = sorted(range(len(pairs)), key=lambda n: sum(map(len, pairs[n]))), []
+        order = sorted(range(len(pairs)), key=lambda n: sum(map(len, pairs[n])))
+        sums = []
         for start in range(0, len(pairs), size):
             batch = [pairs[n] for n in order[start : start + size]]
             ids = pad_sequence([torch.tensor(a + b) for a, b in batch], batch_first=True).to(model.device)
@@ -120,7 +125,8 @@ def trl_training(args: Namespace, precision: str) -> Work:
 
 
 def kmem_candidates(args: Namespace, precision: str) -> Work:
-    model, end = inputs.model(args, precision), inputs.tokens(args.lm1).end
+    model = inputs.model(args, precision)
+    end = inputs.tokens(args.lm1).end
 
     def work(data: tuple[list, bool]) -> Callable[[], list]:
         prompts, greedy = data
@@ -134,11 +140,14 @@ def kmem_candidates(args: Namespace, precision: str) -> Work:
 
 def generate_candidates(args: Namespace, precision: str) -> Work:
     """model.generate in large batches, with the adapter merged."""
-    model, end = inputs.model(args, precision).merge_and_unload(), inputs.tokens(args.lm1).end
+    model = inputs.model(args, precision).merge_and_unload()
+    end = inputs.tokens(args.lm1).end
     sampling = {"temperature": TEMPERATURE, "top_k": decoding.TOP_K, "top_p": 1.0, "num_return_sequences": CANDIDATES}
 
     def work(data: tuple[list, bool]) -> Callable[[], list]:
-        (prompts, greedy), written, size = data, [], _batch(32, 8)
+        prompts, greedy = data
+        size = _batch(32, 8)
+        written = []
         for start in range(0, len(prompts), size):
             batch = [torch.tensor(prompt) for prompt in prompts[start : start + size]]
             ids, mask = (

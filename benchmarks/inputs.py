@@ -8,13 +8,14 @@ import pandas as pd
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-from kmem import prompts
 from kmem.backends import catalogue, hub
+from kmem.backends.machine import Machine
 from kmem.corpus import splits
-from kmem.engine import devices, jobs
+from kmem.engine import devices
+from kmem.engine.loading import Lora, with_lora
 from kmem.engine.tokens import Tokens
-from kmem.lm1 import Lora
-from kmem.params import Params
+from kmem.params import Hardware
+from kmem.prompts import Template
 from kmem.run import settings
 
 SHORT_RULES = list(catalogue.entries())[:10]
@@ -35,6 +36,11 @@ LLAMA_3B = LlamaConfig(
 
 
 @cache
+def machine() -> Machine:
+    return Machine.from_params(Hardware())
+
+
+@cache
 def tokens(name: str) -> Tokens:
     return Tokens(AutoTokenizer.from_pretrained(hub.locate(name).folder))
 
@@ -43,13 +49,13 @@ def model(args: Namespace, precision: str, learning: bool = False) -> torch.nn.M
     """LM1 with an adapter: a new one for `learning`, else a small random one, as after fine-tuning."""
     devices.reuse_pages()  # every contender gets this
     torch.manual_seed(0)
-    with devices.device():
+    with torch.device(machine().device):
         if args.llama_shape:
             base = AutoModelForCausalLM.from_config(LLAMA_3B, dtype=getattr(torch, precision))
         else:
             base = AutoModelForCausalLM.from_pretrained(hub.locate(args.lm1).folder, dtype=precision, use_kernels=False)
     lora = Lora(128, 256, 0.2, "all-linear") if args.llama_shape else Lora(16, 32, 0.0, "all-linear")
-    tuned = jobs.with_lora(base, lora)
+    tuned = with_lora(base, lora)
     for name, weight in tuned.named_parameters():
         if "lora_B" in name and not learning:
             torch.nn.init.normal_(weight, std=0.002)
@@ -58,10 +64,12 @@ def model(args: Namespace, precision: str, learning: bool = False) -> torch.nn.M
 
 def stories(name: str) -> pd.DataFrame:
     """Stories outside `quick`'s kanji and the test split, kanji by kanji in a fixed random order."""
-    p = settings.parameters({"corpus": name})
-    block, everyone, _ = splits.select(p)
+    p = settings.resolve({"corpus": name})
+    store = machine().store
+    corpus = splits.read(p.corpus, store)
+    block, everyone, _ = splits.select(corpus, p, store)
     if p.corpus == "koohii":
-        everyone = splits.select(p.model_copy(update={"block_learners": 0}))[1]
+        everyone = splits.select(corpus, p.model_copy(update={"block_learners": 0}), store)[1]
         everyone = everyone[~everyone.kanji.isin(block.kanji) & (everyone.split != "test")]
     order = everyone.kanji.drop_duplicates().sample(frac=1, random_state=1)
     return everyone.set_index("kanji").loc[order].reset_index()
@@ -76,8 +84,8 @@ def take(table: pd.DataFrame, count: int) -> pd.DataFrame:
 
 def pairs(args: Namespace, table: pd.DataFrame, prompt: str, asked: list[list[int]]) -> list:
     rules = LONG_RULES if prompt == "long" else SHORT_RULES
-    texts = prompts.for_stories(Params(prompt=prompt), table, [[rules[k] for k in own] for own in asked])
-    return tokens(args.lm1).pairs(texts, table.story.tolist())
+    texts = Template.load(prompt).for_stories(table, [[rules[k] for k in own] for own in asked])
+    return tokens(args.lm1).pairs(list(zip(texts, table.story)))
 
 
 def e_step(args: Namespace, table: pd.DataFrame, prompt: str) -> list:

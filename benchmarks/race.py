@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks import contenders as c
-from kmem.engine import devices
+from benchmarks import inputs
 
 _work: dict[tuple, c.Work] = {}
 
@@ -23,7 +23,7 @@ def _time(contender: Callable, args: Namespace, precision: str, data: Any) -> tu
     """In the contender's process: seconds, peak GB and the answer."""
     if (contender, precision) not in _work:
         _work[contender, precision] = contender(args, precision)
-    on_gpu = devices.device().type == "cuda"
+    on_gpu = inputs.machine().device == "cuda"
     start = time.perf_counter()
     answer = _work[contender, precision](data)
     if on_gpu:
@@ -51,10 +51,13 @@ def race(args: Namespace, field: dict[str, Callable], precision: str, warm_up: A
                 ours = f"{rate['kmem']:.1f} | | | {our_peak:.1f} | {items / rate['kmem']:.1f} s"
                 print(f"| {case}, {precision} | | {ours} |")
             for peer in list(field)[1:]:
-                ratios, (_, peak, theirs) = [r[peer][0] / r["kmem"][0] for r in rounds], rounds[-1][peer]
+                ratios = [r[peer][0] / r["kmem"][0] for r in rounds]
+                _, peak, theirs = rounds[-1][peer]
                 same, how = compare(ours, theirs)
-                agreed &= same
+                if not same:
+                    agreed = False
+                    how += " DISAGREE"
                 spread = f"**{np.median(ratios):.1f}** ({min(ratios):.1f} to {max(ratios):.1f})"
                 cells = [f"{case}, {precision}", peer, f"{rate['kmem']:.1f}", f"{rate[peer]:.1f}", spread]
-                print("|", " | ".join([*cells, f"{our_peak:.1f} / {peak:.1f}", how + " DISAGREE" * (not same)]), "|")
+                print("|", " | ".join([*cells, f"{our_peak:.1f} / {peak:.1f}", how]), "|")
     return agreed

@@ -3,13 +3,21 @@
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
+from math import nan
 
 import pandas as pd
 
-from kmem import em, lm2, traits
-from kmem.beyond import claims, personal, planted
+from kmem import em, traits
+from kmem.backends.machine import Machine
+from kmem.beyond import claims, controls, personal, planted, plus, steering
+from kmem.beyond.selection import Selector
 from kmem.corpus import splits
-from kmem.evaluation import compliance, metrics, scoreboard, writers
+from kmem.evaluation import metrics, writers
+from kmem.evaluation.scoreboard import Scoreboard
+from kmem.evaluation.scorer import Scorer
+from kmem.lm1 import LM1
+from kmem.lm2 import LM2
+from kmem.model import Model, Pass
 from kmem.params import Params
 from kmem.run import settings
 
@@ -19,60 +27,73 @@ PER_LEARNER = 15
 OFF = {"plus_gain": False, "plus_reseed": 0.0, "plus_relabel": False, "plus_rule_dropout": 0.0}
 
 
-def later(p: Params) -> splits.Data:
+def later(p: Params, machine: Machine) -> splits.Data:
     """The data, in which the only validation stories are those after a learner's first ten."""
-    data = splits.load(p)
+    data = splits.load(p, machine)
     stories = personal.later_stories(data).sample(frac=1, random_state=0).groupby("learner").head(PER_LEARNER)
     print(f"{len(data.train)} training stories; {len(stories)} later ones by {stories.learner.nunique()} learners")
     return replace(data, validation=stories.sort_index(), held_out=stories.sort_index())
 
 
-def judged(p: Params) -> Iterator[pd.DataFrame]:
+def judged(p: Params, machine: Machine) -> Iterator[pd.DataFrame]:
     """The claims about decoding, personalisation and steering."""
-    data = later(p)
-    stories, plus, sft = data.held_out, em.best(em.run(p, data, em.plus(p))), writers.sft(p, data)
+    data = later(p, machine)
+    stories = data.held_out
+    lm1, lm2 = LM1.from_params(p, machine), LM2.from_params(p, machine)
+    model = plus.fit(p, data, lm1, lm2)
+    sft = writers.sft(lm1, data, p.iterations).lm1
+    selector = Selector(p, lm2, data.all_training)
     rows = {
-        "SFT": writers.greedy(p, sft, stories),
-        "template": writers.template(stories),
-        "retrieval": writers.retrieval(p, data),
-        "SFT + selection": writers.selected(p, sft, stories, [[]] * len(stories), data.library),
-        "EM+": writers.selected(p, plus.lm, stories, plus.cold_start(stories), data.library),
+        "SFT": writers.greedy(sft, stories),
+        "template": controls.template(stories),
+        "retrieval": controls.retrieval(selector, machine, stories),
+        "SFT + selection": controls.selected(selector, sft, stories, [[]] * len(stories)),
+        "EM+": controls.selected(selector, model.lm1, stories, model.cold_start(stories)),
     }
-    measures, pairs = metrics.measure(p, data, rows), [("EM+", row) for row in rows if row != "EM+"]
-    yield (scores := scoreboard.table(p, stories.learner, measures))
-    yield (gains := scoreboard.differences(p, stories.learner, measures, pairs))
-    yield (known := personal.curve(p, data, rows))
-    yield (steering := compliance.steering_of(p, data, "EM+", plus, True))
-    yield claims.judge(pd.concat([scores, gains, known, steering]))
-    yield compliance.steering_of(p.model_copy(update={"guidance": 0.0}), data, "EM+ unguided", plus, True)
+    scorer = Scorer(p, machine, data.train, data.all_training)
+    board = Scoreboard(stories, p.resamples, p.seed)
+    measures = scorer.measure(stories, rows)
+    found = [
+        board.table(measures),
+        board.differences(measures, [("EM+", row) for row in rows if row != "EM+"]),
+        personal.curve(model, selector, scorer, data, rows),
+        steered(model, selector, stories),
+    ]
+    yield from found
+    yield claims.judge(pd.concat(found))
+    unguided = replace(selector, p=p.model_copy(update={"guidance": 0.0}))
+    yield steered(replace(model, name="EM+ unguided"), unguided, stories)
 
 
-def priors(p: Params) -> Iterator[pd.DataFrame]:
+def steered(model: Model, selector: Selector, stories: pd.DataFrame) -> pd.DataFrame:
+    return steering.steering(model, stories, lambda kanji, asked: selector.best(model.lm1, kanji, asked).text.tolist())
+
+
+def priors(p: Params, machine: Machine) -> Iterator[pd.DataFrame]:
     """What ten stories tell of the rules in a learner's later ones, with each option off in turn."""
-    data = later(p)
-    stories, measures = data.held_out, {}
-    for name, change in {
-        "EM+": {},
-        "plus_pool off": {"pool": 1},
-        "plus_fitted_prior off": {"fitted_prior": False},
-    }.items():
-        method = replace(em.plus(p), **change)
-        rules = em.first_rules(p, data.train, method)
-        fitted = traits.fit(data.train, lm2.label(p, data.train, rules), None if method.fitted_prior else p.l2)
-        cold, known = (
-            personal.rule_nats(
-                lm2.label(p, stories, rules), personal.chances(p, rules, fitted, data.history, stories, n)
-            )
-            for n in (0, splits.HISTORY)
-        )
+    data = later(p, machine)
+    stories = data.held_out
+    lm1, lm2 = LM1.from_params(p, machine), LM2.from_params(p, machine)
+    changes = {"EM+": {}, "plus_pool off": {"plus_pool": 1}, "plus_fitted_prior off": {"plus_fitted_prior": False}}
+    measures = {}
+    for name, change in changes.items():
+        changed = p.model_copy(update=change)
+        rules = plus.first_rules(changed, data.train, lm2)
+        z = lm2.label(data.train, rules, p.rules_per_story)
+        fitted = traits.fit(data.train, z, None if changed.plus_fitted_prior else p.l2)
+        # Only the rules and traits are read, so LM1 is not tuned.
+        model = replace(em.untuned(changed, data, lm1, lm2), traits=fitted, passes=[Pass(rules, z, nan)], iteration=0)
+        followed = lm2.label(stories, rules, p.rules_per_story)
+        cold = personal.rule_nats(followed, personal.chances(model, lm2, data.history, stories, 0))
+        known = personal.rule_nats(followed, personal.chances(model, lm2, data.history, stories, splits.HISTORY))
         measures[name] = {"nats_a_story": metrics.ratio(known), "nats_saved": metrics.ratio(cold - known)}
-    yield scoreboard.table(p, stories.learner, measures)
+    yield Scoreboard(stories, p.resamples, p.seed).table(measures)
 
 
-def options(p: Params) -> Iterator[pd.DataFrame]:
+def options(p: Params, machine: Machine) -> Iterator[pd.DataFrame]:
     """The search for planted styles, with each option off in turn."""
     for name, change in {"EM+": {}, **{f"{name} off": {name: off} for name, off in OFF.items()}}.items():
-        table = planted.search(p.model_copy(update=change))[0]
+        table = planted.search(p.model_copy(update=change), machine)[0]
         yield table[table.row == "planted: EM+"].assign(row=name) if change else table
 
 
@@ -83,8 +104,8 @@ def main() -> None:
     parser.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
     args = parser.parse_args()
     study, values = studies[args.study]
-    settings.use(p := settings.parameters(values | dict(args.p) | {"evaluate_on": "validation"}))
-    for table in study(p):
+    p = settings.with_corpus(settings.resolve(values | dict(args.p) | {"evaluate_on": "validation"}))
+    for table in study(p, Machine.from_params(p)):
         print(table.drop(columns=["published", "note"], errors="ignore").round(4).to_string(index=False), flush=True)
 
 

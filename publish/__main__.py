@@ -13,7 +13,8 @@ def main() -> None:
     parser.add_argument("--only", choices=["full", "smaller", "pages"], help="make one part (default: all three)")
     parser.add_argument("--full", default="reference", metavar="PROFILE", help="the main run (default: reference)")
     parser.add_argument("--smaller", default="quick", metavar="PROFILE", help="for seeds and K (default: quick)")
-    args, root = parser.parse_args(), project()
+    args = parser.parse_args()
+    root = project()
     try:
         if args.only in (None, "full"):
             full.write(args.full, root / "results")

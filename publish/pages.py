@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from kmem.support import store
+from kmem.beyond.claims import UNDECIDED
+from kmem.support import files
 
 PAGES = ["README.md", "docs/results.md"]
 COMPARED = ["bertscore_f1", "rouge1", "style_similarity", "loss"]
@@ -31,9 +32,14 @@ def markdown(head: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 def figure(score: Any) -> str:
     """A value with its interval, to a fourth place where a third would hide a sign."""
+    if pd.isna(score.value):
+        return ""
     ends = [] if pd.isna(score.low) else [score.low, score.high]
     places = 4 if any(0 < abs(x) < 0.001 for x in (score.value, *ends)) else 3
-    return f"{score.value:.{places}f}" + (f" ({ends[0]:.{places}f} to {ends[1]:.{places}f})" if ends else "")
+    text = f"{score.value:.{places}f}"
+    if ends:
+        text += f" ({score.low:.{places}f} to {score.high:.{places}f})"
+    return text
 
 
 def _scores(path: Path) -> pd.DataFrame:
@@ -45,25 +51,32 @@ def _grid(scores: pd.DataFrame, rows: Sequence[str], metrics: Sequence[str], pap
         if (row, metric) not in scores.index:
             return ""
         score = scores.loc[row, metric]
-        return figure(score) + (f"; the paper's {score.published:.3f}" if paper and pd.notna(score.published) else "")
+        if paper and pd.notna(score.published):
+            return f"{figure(score)}; the paper's {score.published:.3f}"
+        return figure(score)
 
     head = ["", *(NAMES.get(metric, metric) for metric in metrics)]
     return markdown(head, ([row, *(cell(row, metric) for metric in metrics)] for row in rows))
 
 
 def _gains(results: Path) -> str:
-    scores, rows = _scores(results / "beyond.csv"), []
+    scores = _scores(results / "beyond.csv")
+    rows = []
     for name in ("EM", "ICL", "SFT + selection", "EM+"):
-        own = [scores.loc[f"{name} minus SFT", metric] for metric in ("bertscore_f1", "rouge1")]
-        rows.append([name, *(x for s in own for x in (f"{s.published:.3f}".replace("nan", ""), figure(s)))])
+        row = [name]
+        for metric in ("bertscore_f1", "rouge1"):
+            score = scores.loc[f"{name} minus SFT", metric]
+            published = "" if pd.isna(score.published) else f"{score.published:.3f}"
+            row += [published, figure(score)]
+        rows.append(row)
     return markdown(["Gain over SFT", "BERTScore F1: the paper", "kmem", "ROUGE-1: the paper", "kmem"], rows)
 
 
 def _claims(results: Path) -> str:
-    rows = (
-        [c.claim, c.comparison, NAMES.get(c.measure, c.measure), figure(c), c.target, c.verdict]
-        for c in pd.read_csv(results / "claims.csv").itertuples()
-    )
+    rows = []
+    for c in pd.read_csv(results / "claims.csv").itertuples():
+        verdict = f"{c.verdict}: {UNDECIDED[c.verdict]}" if c.verdict in UNDECIDED else c.verdict
+        rows.append([c.claim, c.comparison, NAMES.get(c.measure, c.measure), figure(c), c.target, verdict])
     return markdown(["Claim", "Comparison", "Measure", "Figure", "Target", "Verdict"], rows)
 
 
@@ -83,13 +96,17 @@ def _seeds(results: Path) -> str:
 
 
 def _stability(results: Path) -> str:
-    pairs, rules, rows = pd.read_csv(results / "smaller/stability.csv"), pd.read_csv(results / "smaller/rules.csv"), []
+    pairs = pd.read_csv(results / "smaller/stability.csv")
+    rules = pd.read_csv(results / "smaller/rules.csv")
+    rows = []
     for method, file in (("EM", "table_03.csv"), ("EM+", "rules_plus.csv")):
-        own, by_seed = pairs[pairs.method == method], rules[rules.method == method].groupby("seed").text.agg(set)
+        own = pairs[pairs.method == method]
+        by_seed = rules[rules.method == method].groupby("seed").text.agg(set)
         main = set(pd.read_csv(results / file).text)
-        counts = own.shared, [len(main & found) for found in by_seed]
-        chance, always = f"{own.shared_by_chance.mean():.1f}", len(set.intersection(*by_seed))
-        rows.append([method, *(", ".join(map(str, each)) for each in counts), chance, always])
+        between_seeds = ", ".join(map(str, own.shared))
+        with_main = ", ".join(str(len(main & found)) for found in by_seed)
+        always = len(set.intersection(*by_seed))
+        rows.append([method, between_seeds, with_main, f"{own.shared_by_chance.mean():.1f}", always])
     return markdown(["", "Each two seeds", "Each seed and the main run", "By chance", "All three seeds"], rows)
 
 
@@ -105,8 +122,8 @@ def _stories(results: Path) -> str:
 
 
 def _table_2(results: Path) -> str:
-    scores, metrics = _scores(results / "table_02.csv"), ["bertscore_f1", "rouge1", "length_ratio"]
-    return _grid(scores, ["ZS LM1", "SFT", "EM", "ICL"], metrics, paper=True)
+    metrics = ["bertscore_f1", "rouge1", "length_ratio"]
+    return _grid(_scores(results / "table_02.csv"), ["ZS LM1", "SFT", "EM", "ICL"], metrics, paper=True)
 
 
 def _controls(results: Path) -> str:
@@ -142,4 +159,4 @@ def filled(page: str, results: Path) -> str:
 
 def write(root: Path) -> None:
     for name in PAGES:
-        store.write(root / name, filled((root / name).read_text(encoding="utf-8"), root / "results"))
+        files.write(root / name, filled((root / name).read_text(encoding="utf-8"), root / "results"))

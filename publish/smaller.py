@@ -6,26 +6,33 @@ from pathlib import Path
 
 import pandas as pd
 
-from kmem import em
 from kmem.backends import catalogue
+from kmem.backends.machine import Machine
 from kmem.corpus import splits
 from kmem.corpus.splits import Data
-from kmem.evaluation import metrics, scoreboard, writers
+from kmem.evaluation import writers
+from kmem.evaluation.scoreboard import Scoreboard
+from kmem.evaluation.scorer import Scorer
+from kmem.lm1 import LM1
+from kmem.model import Model
 from kmem.output import render, tables
-from kmem.params import Params
-from kmem.run import settings
-from kmem.support import store
+from kmem.params import ASIDE, Params
+from kmem.run import models, settings
+from kmem.support import files
 
 SEEDS = (0, 1, 2)
 
 
-def scores(p: Params, data: Data, states: dict[str, em.State]) -> pd.DataFrame:
+def scores(p: Params, machine: Machine, data: Data, fitted: dict[str, Model]) -> pd.DataFrame:
     """SFT and each fitted model, with paired differences from SFT and from the one named EM."""
-    rows = {"SFT": writers.greedy(p, writers.sft(p, data), data.held_out)}
-    rows |= {name: writers.with_rules(p, data, state) for name, state in states.items()}
-    measures, learners = metrics.measure(p, data, rows), data.held_out.learner
-    pairs = [(name, other) for other in ("SFT", "EM") for name in states if name != other]
-    return pd.concat([scoreboard.table(p, learners, measures), scoreboard.differences(p, learners, measures, pairs)])
+    stories = data.held_out
+    sft = writers.sft(LM1.from_params(p, machine), data, p.iterations)
+    rows = {"SFT": writers.greedy(sft.lm1, stories)}
+    rows |= {name: writers.cold_start(model, stories) for name, model in fitted.items()}
+    measures = Scorer(p, machine, data.train, data.all_training).measure(stories, rows)
+    board = Scoreboard(stories, p.resamples, p.seed)
+    pairs = [(name, other) for other in ("SFT", "EM") for name in fitted if name != other]
+    return pd.concat([board.table(measures), board.differences(measures, pairs)])
 
 
 def stability(rules: pd.DataFrame, choices: int) -> pd.DataFrame:
@@ -39,26 +46,33 @@ def stability(rules: pd.DataFrame, choices: int) -> pd.DataFrame:
 
 
 def write(profile: str, into: Path) -> None:
-    settings.use(p := settings.parameters({"profile": profile}))
-    data = splits.load(p)
+    p = settings.with_corpus(settings.resolve(settings.read_profile(profile)))
+    machine = Machine.from_params(p)
+    data = splits.load(p, machine)
 
     def save(name: str, table: pd.DataFrame) -> None:
-        store.write(into / f"{name}.csv", render.csv(table, False))
+        files.write(into / f"{name}.csv", render.csv(table, False))
 
-    others = {f"K={K}": state for K, state in writers.other_K(p, data).items()}
     save("table_01", tables.split_sizes(data))
-    store.write(into / "parameters.json", json.dumps(p.model_dump(exclude=settings.ASIDE | {"seed"}), indent=1))
-    save("other_K", scores(p, data, {"EM": em.best(em.run(p, data)), **others}))
-    for number, state in enumerate(others.values(), 12):
-        save(f"table_{number}", tables.rules(state))
+    files.write(into / "parameters.json", json.dumps(p.model_dump(exclude=ASIDE | {"seed"}), indent=1))
 
-    seeded = {seed: p.model_copy(update={"seed": seed}) for seed in SEEDS}
-    by_seed = {seed: scores(q, data, {"EM": em.best(em.run(q, data))}) for seed, q in seeded.items()}
+    by_K = {"EM": models.fitted("EM", p, machine)}
+    for number, K in enumerate(p.ablate_K, 12):
+        other = p.model_copy(update={"K": K, "rules": (), "freeze_rules": False})
+        by_K[f"K={K}"] = models.fitted("EM", other, machine)
+        save(f"table_{number}", tables.rules(by_K[f"K={K}"]))
+    save("other_K", scores(p, machine, data, by_K))
+
+    by_seed = {}
+    rules = {}
+    for method in ("EM", "EM+"):
+        for seed in SEEDS:
+            seeded = p.model_copy(update={"seed": seed})
+            model = models.fitted(method, seeded, machine)
+            rules[method, seed] = tables.rules(model)
+            if method == "EM":
+                by_seed[seed] = scores(seeded, machine, data, {"EM": model})
     save("seeds", pd.concat(by_seed, names=["seed"]).reset_index("seed"))
-    rules = {
-        (method.name, seed): tables.rules(em.best(em.run(q, data, method)))
-        for method in (em.PAPER, em.plus(p))
-        for seed, q in seeded.items()
-    }
-    save("rules", learned := pd.concat(rules, names=["method", "seed"]).reset_index(["method", "seed"]))
+    learned = pd.concat(rules, names=["method", "seed"]).reset_index(["method", "seed"])
+    save("rules", learned)
     save("stability", stability(learned, len(catalogue.entries())))

@@ -9,8 +9,9 @@ import pytest
 from bs4 import BeautifulSoup
 from whole import ROOT
 
-from kmem import params
+from kmem.beyond import claims
 from kmem.corpus import splits
+from kmem.evaluation import intervals
 from kmem.run import settings
 from kmem.support import keywords
 from publish import full, pages, smaller
@@ -23,14 +24,15 @@ def test_a_page_shows_what_is_in_results(name):
 
 
 def test_results_are_of_the_reference_profile_as_it_stands():
-    run, profile = json.loads((ROOT / "results/run.json").read_bytes()), params.resolve({"profile": "reference"})
-    expected = profile.model_dump(mode="json", exclude=settings.ASIDE | {"precision"})
-    assert {name: run["parameters"][name] for name in expected} == expected and run["stories"]["train"] >= 2500
+    run = json.loads((ROOT / "results/run.json").read_bytes())
+    recorded = run["parameters"] | {"precision": "auto"}  # a run records the one that its machine chose
+    assert recorded == settings.resolve({"profile": "reference"}).model_dump(mode="json", include=set(recorded))
+    assert recorded["profile"] == "reference" and run["stories"]["train"] >= 2500
 
 
 @pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")
-def test_nothing_published_quotes_a_learner():
-    known = keywords.phrases(splits.read(params.resolve({"corpus": "koohii"})).story, full.QUOTE_WORDS)
+def test_nothing_published_quotes_a_learner(machine):
+    known = keywords.phrases(splits.read("koohii", machine.store).story, full.QUOTE_WORDS)
     files = [path for path in ROOT.glob("results/**/*.*") if path.suffix != ".png"] + [ROOT / n for n in pages.PAGES]
     assert len(files) > 10
     for path in files:
@@ -59,3 +61,19 @@ def test_a_story_in_a_page_stays_text(tmp_path):
     cells = BeautifulSoup(mistune.html(page), "html.parser").find_all("td")
     assert [cell.text for cell in cells] == ["一 null", "EM", "none", story] and not cells[-1].find()
     assert pages.filled(page, tmp_path) == page
+
+
+def test_a_difference_is_published_once_whichever_table_has_it(tmp_path):
+    (tmp_path / "tables").mkdir()
+    for name, rows in {"beyond": ["EM", "EM+"], "differences": ["EM", "Random"]}.items():
+        table = pd.DataFrame({"row": [f"{row} minus SFT" for row in rows], "metric": "loss", "value": 1, "note": ""})
+        table.to_csv(tmp_path / f"tables/{name}.csv", index=False)
+    assert full.with_every_difference(tmp_path).row.tolist() == ["EM minus SFT", "EM+ minus SFT", "Random minus SFT"]
+
+
+def test_an_undecided_claim_shows_why_and_no_nan(tmp_path):
+    scores = pd.DataFrame([{"row": "EM minus SFT", "metric": "bertscore_f1", "value": 0.25}], columns=intervals.COLUMNS)
+    claims.judge(scores).to_csv(tmp_path / "claims.csv", index=False)
+    page = pages.filled("<!-- results: claims --><!-- end -->", tmp_path)
+    assert f"| 0.250 | above 0 | no verdict: {intervals.NO_INTERVAL} |" in page
+    assert "| loss |  | below 0 | not measured: this run has no such score |" in page
