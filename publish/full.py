@@ -56,8 +56,8 @@ def drawn(stories: pd.DataFrame, written: writers.Rows, real: pd.Series, seed: i
 
 def with_every_difference(run: Path) -> pd.DataFrame:
     """A run's `beyond` table, with the paired differences that only the paper's own rows and ablations have."""
-    parts = [pd.read_csv(run / f"tables/{name}.csv") for name in ("beyond", "differences")]
-    return pd.concat(parts).drop_duplicates(["row", "metric"]).fillna({"note": ""})
+    parts = [pd.read_csv(run / f"tables/{name}.csv", converters={"note": str}) for name in ("beyond", "differences")]
+    return pd.concat(parts).drop_duplicates(["row", "metric"])
 
 
 def write(profile: str, into: Path) -> None:

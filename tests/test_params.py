@@ -90,9 +90,8 @@ def test_rules_are_read_from_a_file_as_people_type_it(tmp_path, text, encoding):
     [
         ("1. Rhyme.\n2. Ask.\n3.  rhyme. ", {}, "'Rhyme.' twice"),
         ("Rhyme.\n\n", {}, "2 to 40 rules.*It has 1"),
-        ("", {}, "It has 0"),
+        ("", {}, "rules.txt: the file is empty"),
         ("Rhyme.\nAsk.", {"K": 5}, "K is 5, but there are 2 rules"),
-        ("Rhyme.\nAsk.", {"K": 10}, "K is 10, but there are 2 rules"),
         ("Rhyme.\nAsk.", {"rules_per_story": 2}, "more than rules_per_story"),
     ],
 )
@@ -100,6 +99,10 @@ def test_unusable_rules_are_refused(tmp_path, text, values, cause):
     (tmp_path / "rules.txt").write_text(text)
     with pytest.raises(KmemError, match=cause):
         resolve({"rules": tmp_path / "rules.txt"} | values)
+
+
+def test_a_profiles_own_k_gives_way_to_the_rules():
+    assert resolve(read_profile("smoke") | {"rules": RULES}).K == 3
 
 
 def test_rules_survive_the_trip_to_a_notebook_without_their_file(tmp_path):
@@ -139,4 +142,5 @@ def test_notebooks_hold_no_output_and_shadow_no_parameter(path):
     assert cells[0]["metadata"]["tags"] == ["parameters"] and not any(cell["outputs"] for cell in cells)
     code = compile("\n".join("".join(cell["source"]) for cell in cells[1:]), path, "exec")
     assigned = {i.argval for i in dis.get_instructions(code) if i.opname in ("STORE_NAME", "STORE_GLOBAL")}
-    assert "run" in assigned and not assigned & set(Params.model_fields)
+    assert "run" in assigned
+    assert [name for name in Params.model_fields if name in assigned] == []
