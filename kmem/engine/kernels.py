@@ -21,7 +21,8 @@ class Packed:
     """A frozen linear map in oneDNN's layout. PyTorch's default, MKL, is half as fast on AMD processors."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self.weight, self.bias = weight.detach(), None if bias is None else bias.detach()
+        self.weight = weight.detach()
+        self.bias = None if bias is None else bias.detach()
 
     @cached_property
     def packed(self) -> Tensor:
@@ -68,19 +69,24 @@ class _Lora(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, A: Tensor, B: Tensor, base: Any, scale: float, dropout: float) -> Tensor:
-        A, B, flat = A.to(x.dtype), B.to(x.dtype), x.flatten(0, -2)
+        A, B = A.to(x.dtype), B.to(x.dtype)
+        flat = x.flatten(0, -2)
         dropped, kept = torch.native_dropout(flat, dropout, True) if dropout else (flat, None)
         low = dropped @ A.T
         ctx.save_for_backward(dropped, kept, low, A, B)
-        ctx.base, ctx.scale, ctx.dropout = base, scale, dropout
+        ctx.base = base
+        ctx.scale = scale
+        ctx.dropout = dropout
         y = base.forward(x.detach())
         y.flatten(0, -2).addmm_(low, B.T, alpha=scale)
         return y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        (dropped, kept, low, A, B), flat = ctx.saved_tensors, grad.flatten(0, -2)
-        low_grad, x_grad = (flat @ B).mul_(ctx.scale), None
+        dropped, kept, low, A, B = ctx.saved_tensors
+        flat = grad.flatten(0, -2)
+        low_grad = (flat @ B).mul_(ctx.scale)
+        x_grad = None
         if ctx.needs_input_grad[0]:
             if kept is None:
                 x_grad = backwards(ctx.base, flat).addmm_(low_grad, A)
@@ -88,16 +94,18 @@ class _Lora(torch.autograd.Function):
                 x_grad = torch.ops.aten.native_dropout_backward(low_grad @ A, kept, 1 / (1 - ctx.dropout))
                 x_grad.addmm_(flat, ctx.base.weight)
             x_grad = x_grad.unflatten(0, grad.shape[:-1])
-        A_grad, B_grad = low_grad.T @ dropped, (low.T @ flat).mul_(ctx.scale).T
+        A_grad = low_grad.T @ dropped
+        B_grad = (low.T @ flat).mul_(ctx.scale).T
         return x_grad, A_grad, B_grad, None, None, None
 
 
 def _lora(layer: Any, name: str, pack: bool) -> Forward:
     """LoRA in the base's precision. peft casts every activation to float32 and back, and keeps the copies."""
-    base, scale = layer.base_layer, layer.scaling[name]
+    base = layer.base_layer
+    scale = layer.scaling[name]
     A, B = layer.lora_A[name].weight, layer.lora_B[name].weight
     if torch.is_grad_enabled():
-        dropout = getattr(layer.lora_dropout[name], "p", 0.0) * layer.training
+        dropout = getattr(layer.lora_dropout[name], "p", 0.0) if layer.training else 0.0
         return lambda x: _Lora.apply(x, A, B, base, scale, dropout)
     if pack and base.weight.dtype == torch.float32:  # in bfloat16, merging would lose small updates
         return Packed(base.weight.addmm(B.float(), A.float(), alpha=scale), base.bias)
@@ -156,8 +164,12 @@ def tuned(model: Any) -> Iterator[None]:
         and sum(p.nbytes for p in model.parameters()) < PACKED_BYTES
     )
     before = {layer: vars(layer).get("forward") for layer in model.modules()}
-    usual = [m for m, own in before.items() if not own or getattr(own, "__func__", None) is type(m).forward]
-    lent = {layer: forward for layer in usual if (forward := _replacement(layer, pack))}  # hooks are left alone
+    lent = {}
+    for layer, own in before.items():
+        hooked = own and getattr(own, "__func__", None) is not type(layer).forward
+        forward = None if hooked else _replacement(layer, pack)
+        if forward:
+            lent[layer] = forward
     try:
         for layer, forward in lent.items():
             vars(layer)["forward"] = forward
@@ -165,7 +177,8 @@ def tuned(model: Any) -> Iterator[None]:
     finally:
         for layer in lent:
             vars(layer).pop("forward", None)
-            vars(layer).update({"forward": before[layer]} if before[layer] else {})
+            if before[layer]:
+                vars(layer)["forward"] = before[layer]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The log-probability of continuations given prompts: the E-step's work, and the training loss."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -29,7 +30,9 @@ class _LogProbability(torch.autograd.Function):
             if h.is_cuda and head.bias is None and h.dtype != torch.float32:
                 logits = torch.mm(h, head.weight.T, out_dtype=torch.float32)
             else:  # a bfloat16 logit near 20 is rounded to the nearest 1/8, so the one that matters is redone
-                exact = (h.float() * row.float()).sum(1) + (0 if head.bias is None else head.bias[target])
+                exact = (h.float() * row.float()).sum(1)
+                if head.bias is not None:
+                    exact = exact + head.bias[target]
                 logits = head(h).float().scatter_(1, target[:, None], exact[:, None])
             log_p = torch.log_softmax(logits, 1, out=logits)
             values.append(log_p.gather(1, target[:, None])[:, 0])
@@ -63,7 +66,8 @@ def _by_library(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray],
     lengths = np.array([len(x) for x in inputs])
     for length in np.unique(lengths):
         same = np.flatnonzero(lengths == length)
-        for members in np.array_split(same, min(len(same), -(-len(same) * length * 4 // size))):
+        batches = math.ceil(len(same) * length * 4 / size)
+        for members in np.array_split(same, min(len(same), batches)):
             ids = tree.send(np.stack([inputs[n] for n in members]), model)
             logits = model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
             log_p = [
@@ -76,13 +80,18 @@ def _by_library(model: Any, inputs: list[np.ndarray], targets: list[np.ndarray],
 def token_scores(model: Any, pairs: Sequence[Pair], size: int) -> Batches:
     """Yield pair numbers with their tokens' log-probabilities, end to end, about `size` tokens a time."""
     whole = [np.concatenate([np.asarray(x, np.int64) for x in pair]) for pair in pairs]
-    longest, vocabulary = max(map(len, whole)) - 1, model.get_input_embeddings().weight.shape[0]
-    if longest > (limit := getattr(model.config, "max_position_embeddings", None) or longest):
+    longest = max(map(len, whole)) - 1
+    limit = getattr(model.config, "max_position_embeddings", None)
+    if limit and longest > limit:
         raise KmemError(f"A prompt and its continuation take {longest} tokens; this model reads {limit}.")
+    vocabulary = model.get_input_embeddings().weight.shape[0]
     if not all(x.min() >= 0 and x.max() < vocabulary for x in whole):
         raise KmemError(f"A token id lies outside this model's vocabulary of {vocabulary}.")
-    inputs, targets = [x[:-1] for x in whole], [x[len(pair[0]) :] for x, pair in zip(whole, pairs)]
-    return (_by_tree if tree.serves(model, longest) else _by_library)(model, inputs, targets, size)
+    inputs = [x[:-1] for x in whole]
+    targets = [x[len(prompt) :] for x, (prompt, _) in zip(whole, pairs)]
+    if tree.serves(model, longest):
+        return _by_tree(model, inputs, targets, size)
+    return _by_library(model, inputs, targets, size)
 
 
 def loglikelihood(model: Any, pairs: Sequence[Pair]) -> np.ndarray:

@@ -24,9 +24,8 @@ class Tokens:
         parts = re.split(f"({'|'.join(map(re.escape, sorted(control, key=len, reverse=True)))})", frame)
         n = next(n for n, part in enumerate(parts) if _SLOT in part)
         self.middle = parts[n]
-        self.head, self.tail = (
-            tokenizer.encode("".join(side), add_special_tokens=False) for side in (parts[:n], parts[n + 1 :])
-        )
+        self.head = tokenizer.encode("".join(parts[:n]), add_special_tokens=False)
+        self.tail = tokenizer.encode("".join(parts[n + 1 :]), add_special_tokens=False)
         # What ends the user's turn also ends the assistant's, where the template has such a token.
         closer = "".join(parts[n + 1 : n + 2])
         ends_turn = re.search("end|eot", closer, re.IGNORECASE)
@@ -39,7 +38,8 @@ class Tokens:
         if not distinct:
             return []
         ids = self.tokenizer(distinct, add_special_tokens=False, split_special_tokens=True)["input_ids"]
-        return list(map(dict(zip(distinct, ids)).__getitem__, texts))
+        by_text = dict(zip(distinct, ids))
+        return [by_text[text] for text in texts]
 
     def prompts(self, texts: Sequence[str]) -> list[list[int]]:
         return [self.head + ids + self.tail for ids in self.plain([self.middle.replace(_SLOT, t) for t in texts])]

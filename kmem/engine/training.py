@@ -32,8 +32,9 @@ class Recipe:
 
 
 def _saved(checkpoint: Path | None) -> dict[str, torch.Tensor]:
-    with suppress(FileNotFoundError, SafetensorError):  # a damaged checkpoint only costs time
-        return load_file(checkpoint) if checkpoint else {}
+    if checkpoint:
+        with suppress(FileNotFoundError, SafetensorError):  # a damaged checkpoint only costs time
+            return load_file(checkpoint)
     return {}
 
 
@@ -45,10 +46,12 @@ def _save(checkpoint: Path, optimizer: torch.optim.Optimizer, step: int) -> None
 
 
 def _restore(tensors: dict[str, torch.Tensor], optimizer: torch.optim.Optimizer) -> int:
-    for n, p in enumerate(optimizer.param_groups[0]["params"] if tensors else []):
+    if not tensors:
+        return 0
+    for n, p in enumerate(optimizer.param_groups[0]["params"]):
         p.data.copy_(tensors[f"{n}.weight"])
         optimizer.state[p] = {k: tensors[f"{n}.{k}"].to(p.device) for k in ("step", "exp_avg", "exp_avg_sq")}
-    return int(tensors.get("step", 0))
+    return int(tensors["step"])
 
 
 def train(

@@ -5,6 +5,7 @@ neighbours can attend only to itself and to the ancestors of its first node. So 
 batched call over blocks, and its cost follows the tree's depth, not the row's length.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,7 +34,8 @@ def _attention(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, **more:
 
 def serves(model: Any, longest: int) -> bool:
     """Whether the tree gives exactly this model's answers on sequences of up to `longest` tokens."""
-    config, head = model.config, model.get_output_embeddings()
+    config = model.config
+    head = model.get_output_embeddings()
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "default")
     adapters = getattr(model, "peft_config", {}).values()
     return (
@@ -69,7 +71,8 @@ def send(array: Any, model: Any) -> Tensor:
 def hidden_states(model: Any, tokens: np.ndarray, positions: np.ndarray, attend: Attend) -> Tensor:
     """The last hidden state of each token, shaped (tokens, hidden)."""
     body = (model.get_base_model() if hasattr(model, "get_base_model") else model).base_model
-    ids, at = send(tokens, model)[None], send(positions, model)[None]
+    ids = send(tokens, model)[None]
+    at = send(positions, model)[None]
     return body(input_ids=ids, position_ids=at, use_cache=False, attend=attend).last_hidden_state[0]
 
 
@@ -105,23 +108,28 @@ class Tree:
 
     def run(self, model: Any, sequences: Sequence[np.ndarray], keep: list | None = None) -> Tensor:
         """Every node's last hidden state. Each layer's keys and values are appended to `keep`."""
-        depth, nodes = max(map(len, self.paths)), 1 + max(path[-1] for path in self.paths)
+        depth = max(map(len, self.paths))
+        nodes = 1 + max(path[-1] for path in self.paths)
         unit = 16 if model.device.type == "cpu" else 32
         block = max(2 * unit, depth // 128 * 32)
-        size = -(-nodes // block) * block
+        size = math.ceil(nodes / block) * block
         tokens, positions = np.zeros(size, np.int64), np.zeros(size, np.int64)
         last = np.arange(size)  # each node's last descendant: j is an ancestor of i if j <= i <= last[j]
         for member, path in zip(self.members, self.paths):
-            tokens[path], positions[path] = sequences[member], np.arange(len(path))
+            tokens[path] = sequences[member]
+            positions[path] = np.arange(len(path))
             last[path] = np.maximum(last[path], path[-1])
 
         queries = np.arange(size).reshape(-1, block)
         above = [np.flatnonzero(last[:first] >= first) for first in queries[:, 0]]
-        keys = np.full((len(queries), block + -(-max(map(len, above)) // unit) * unit), -1)
+        room_above = math.ceil(max(map(len, above)) / unit) * unit
+        keys = np.full((len(queries), block + room_above), -1)
         keys[:, :block] = queries
         for row, ancestors in zip(keys, above):
             row[block : block + len(ancestors)] = ancestors
-        i, j, end = (send(queries, model)[:, :, None], send(keys, model)[:, None], send(last[keys], model)[:, None])
+        i = send(queries, model)[:, :, None]
+        j = send(keys, model)[:, None]
+        end = send(last[keys], model)[:, None]
         heads = model.config.num_attention_heads
         stacked = heads // (getattr(model.config, "num_key_value_heads", None) or heads)
         mask = additive((j >= 0) & (j <= i) & (i <= end), model.dtype).repeat(1, stacked, 1)[:, None]
@@ -138,7 +146,9 @@ class Tree:
 
 def grow(sequences: Sequence[np.ndarray], size: int) -> Iterator[Tree]:
     """Sort the sequences, and deal them into trees of about `size` nodes."""
-    tree, nodes, previous = Tree([], []), 0, np.zeros(0, np.int64)
+    tree = Tree([], [])
+    nodes = 0
+    previous = np.zeros(0, np.int64)
     for member in sorted(range(len(sequences)), key=lambda n: sequences[n].tobytes()):
         sequence = sequences[member]
         both = min(len(sequence), len(previous))
@@ -146,10 +156,13 @@ def grow(sequences: Sequence[np.ndarray], size: int) -> Iterator[Tree]:
         shared = int(differ[0]) if len(differ) else both
         if tree.members and nodes + len(sequence) - shared > max(size, 2 * shared):
             yield tree
-            tree, nodes, shared = Tree([], []), 0, 0
+            tree = Tree([], [])
+            nodes = 0
+            shared = 0
         new = np.arange(nodes, nodes + len(sequence) - shared)
         tree.paths.append(np.concatenate([tree.paths[-1][:shared], new]) if shared else new)
         tree.members.append(member)
-        nodes, previous = nodes + len(new), sequence
+        nodes += len(new)
+        previous = sequence
     if tree.members:
         yield tree

@@ -1,7 +1,7 @@
 """From prompts to texts: steering a story towards some words, and away from reciting its prompt."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -58,8 +58,10 @@ def texts(weights: loading.Weights, asks: list[Ask], limit: int) -> list[tuple[s
     """Each text, and whether it ended within `limit` tokens."""
     loaded = loading.load(weights)
     tokens = loaded.tokens
-    configured = loaded.model.generation_config.eos_token_id
-    stop = sorted({*tokens.stops, *np.ravel([] if configured is None else configured).tolist()})
+    stop = set(tokens.stops)
+    configured = loaded.model.generation_config.eos_token_id  # one token, several or none
+    if configured is not None:
+        stop.update(np.ravel(configured).tolist())
 
     mine = parallel.share(asks)
     prompts = tokens.prompts([ask.prompt for ask in mine])
@@ -68,7 +70,9 @@ def texts(weights: loading.Weights, asks: list[Ask], limit: int) -> list[tuple[s
     requests = []
     for ask, prompt, plain in zip(mine, prompts, plain_prompts):
         bias = nudge(tokens, ask.words, ask.nudge) if ask.nudge else None
-        guide = (plain, ask.guidance, unguided(ask.prompt, ask.plain)) if ask.guidance else ()
-        requests.append(decoding.Request(prompt, ask.seed, ask.temperature, bias, *guide))
-    decoding.generate(loaded.model, requests, stop, limit)
+        request = decoding.Request(prompt, ask.seed, ask.temperature, bias)
+        if ask.guidance:
+            request = replace(request, plain=plain, guidance=ask.guidance, unguided=unguided(ask.prompt, ask.plain))
+        requests.append(request)
+    decoding.generate(loaded.model, requests, sorted(stop), limit)
     return parallel.gather([(tokens.text(r.tokens), r.tokens[-1] in stop) for r in requests])

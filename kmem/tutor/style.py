@@ -20,7 +20,6 @@ LM1_STORIES = 60  # when LM1 has to score every rule, a sample this large is rea
 class Style:
     h: np.ndarray
     table: pd.DataFrame  # by rule: the learner's chance of using it, the population's, and their best example
-    cluster: str
     summary: str
 
 
@@ -33,29 +32,40 @@ def evidence(model: Model, stories: pd.DataFrame) -> np.ndarray:
 
 def style(model: Model, stories: pd.DataFrame, liked: Sequence[str] = ()) -> Style:
     """With no stories, each liked rule counts as if three stories had followed it."""
-    traits, read = model.traits, stories
+    traits = model.traits
+    read = stories
     if model.lm2_name != "catalogue" and len(stories) > LM1_STORIES:
         read = stories.sample(LM1_STORIES, random_state=0)
+    examples = np.full(len(model.texts), "")
     if len(read):
         scores = evidence(model, read)
         z = followed(scores, model.p.rules_per_story)
         h, spread = traits.of_learner(read.kanji, z)
-        examples = np.where(z.any(0), read.story.to_numpy()[np.where(z, scores, -np.inf).argmax(0)], "")
+        clearest = np.where(z, scores, -np.inf).argmax(0)
+        examples = np.where(z.any(0), read.story.to_numpy()[clearest], "")
         basis = f"{len(read):,} of your {len(stories):,} stories"
         if len(read) < len(stories):
             basis = f"a random {basis}"
+    elif liked:
+        h, spread = traits.of_learner([""] * 3, np.tile(np.isin(model.texts, liked), (3, 1)))
+        basis = "the rules that you like"
     else:
-        ticks = np.tile(np.isin(model.texts, liked), (3 if liked else 0, 1))
-        h, spread = traits.of_learner([""] * len(ticks), ticks)
-        examples, basis = np.full(len(h), ""), "the rules that you like" if liked else "the typical learner"
+        h, spread = traits.of_learner([], np.zeros((0, len(model.texts))))
+        basis = "the typical learner"
     g = traits.g.mean().to_numpy()
-    chances = {"you": h, "low": h - 1.96 * spread, "high": h + 1.96 * spread, "population": traits.h.mean().to_numpy()}
     table = pd.DataFrame(
-        {"rule": model.texts, **{k: expit(x + g) for k, x in chances.items()}, "your_example": examples}
+        {
+            "rule": model.texts,
+            "you": expit(h + g),
+            "low": expit(h - 1.96 * spread + g),
+            "high": expit(h + 1.96 * spread + g),
+            "population": expit(traits.h.mean().to_numpy() + g),
+            "your_example": examples,
+        }
     )
     centres = clustering.cluster(model.lm1.machine.store, traits.h, model.p.covariance, model.p.seed).centres
-    cluster = str(((centres - h) ** 2).sum(axis=1).idxmin())
-    return Style(h, table, cluster, f"Based on {basis}. Your nearest learner cluster is {cluster} of {len(centres)}.")
+    cluster = ((centres - h) ** 2).sum(axis=1).idxmin()
+    return Style(h, table, f"Based on {basis}. Your nearest learner cluster is {cluster} of {len(centres)}.")
 
 
 def question(rule: str) -> str:

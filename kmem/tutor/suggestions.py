@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle, islice
 
 import numpy as np
 import pandas as pd
@@ -57,21 +58,22 @@ class Tutor:
         fails in every round.
         """
         if rules is None and not self.liked:
-            pool, size = self.favourites(about.kanji[0]), 1
+            pool = self.favourites(about.kanji[0])
+            size = 1
         else:
             pool = list(self.liked if rules is None else rules)
             size = min(self.model.p.rules_per_story, len(pool))
-        asked = [
-            sorted((pool[(n * size + i) % len(pool)] for i in range(size)), key=self.model.texts.index)
-            for n in range(count)
-        ]
+        in_turn = cycle(pool)
+        asked = [sorted(islice(in_turn, size), key=self.model.texts.index) for _ in range(count)]
         found: dict[int, str] = {}
         for attempt in range(ROUNDS):
-            if waiting := [n for n in range(count) if n not in found]:
-                rows = about.iloc[[0] * len(waiting)]
-                for row, story in self._drafts(rows, [asked[n] for n in waiting], seed, attempt):
-                    if keywords.words(story) not in map(keywords.words, found.values()):
-                        found.setdefault(waiting[row], story)
+            waiting = [n for n in range(count) if n not in found]
+            if not waiting:
+                break
+            rows = about.iloc[[0] * len(waiting)]
+            for row, story in self._drafts(rows, [asked[n] for n in waiting], seed, attempt):
+                if keywords.words(story) not in map(keywords.words, found.values()):
+                    found.setdefault(waiting[row], story)
         if not found:
             raise KmemError(f"No story named every keyword of {about.kanji[0]}. Try another seed or plainer keywords.")
         table = about.iloc[[0] * len(found)].reset_index(drop=True)
@@ -79,7 +81,8 @@ class Tutor:
 
     def _drafts(self, rows: pd.DataFrame, asked: list[list[str]], seed: int, attempt: int) -> list[tuple[int, str]]:
         """(row, story) for every draft that names all its words, best first."""
-        p, turn = self.model.p, seed * ROUNDS + attempt
+        p = self.model.p
+        turn = seed * ROUNDS + attempt
         if self.writer:
             texts = Template.load("long", subject=p.subject).for_stories(rows, asked)
             replies = self.writer.write([f"{text}\n\n(Draft {turn + 1}.{n + 1})" for n, text in enumerate(texts)])
