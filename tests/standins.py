@@ -8,7 +8,7 @@ from kmem.backends import hub
 
 
 def make_luar(folder, width=16, seed=0):
-    """A folder that loads as LUAR, with two layers and the real tokenizer. Returns its path as text."""
+    """A folder that loads as LUAR, narrow, but with the real tokenizer. Returns its path as text."""
     import torch
     from safetensors.torch import save_file
     from transformers import RobertaConfig, RobertaModel
@@ -16,7 +16,7 @@ def make_luar(folder, width=16, seed=0):
     config = RobertaConfig(
         vocab_size=50265,
         hidden_size=width,
-        num_hidden_layers=2,
+        num_hidden_layers=6,
         num_attention_heads=1,
         intermediate_size=32,
         max_position_embeddings=514,

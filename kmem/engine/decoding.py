@@ -10,12 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kmem.engine import kernels, tree
-from kmem.engine.scoring import TOKENS
+from kmem.engine import devices, kernels, tree
 from kmem.support import progress
 from kmem.support.errors import KmemError
 
-CACHE_BYTES = {"cpu": 640 << 20, "mps": 2 << 30, "cuda": 12 << 30}
 MOST_ROWS = {"cpu": 256, "mps": 256, "cuda": 1024}
 TOP_K = 40
 
@@ -86,7 +84,7 @@ class _Rows:
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         row_bytes = config.num_hidden_layers * 2 * heads * length * size * model.dtype.itemsize
-        self.room = max(2, min(wanted, MOST_ROWS[kind], CACHE_BYTES[kind] // row_bytes))
+        self.room = max(2, min(wanted, MOST_ROWS[kind], devices.cache_bytes(kind) // row_bytes))
         shape = (config.num_hidden_layers, 2, self.room, heads, length, size)
         self.cache = torch.zeros(shape, dtype=model.dtype, device=model.device)
         self.model = model
@@ -95,7 +93,7 @@ class _Rows:
     def admit(self, requests: Sequence[Request]) -> None:
         prompts = [np.asarray(r.prompt, np.int64) for r in requests]
         ends = []
-        for t in tree.grow(prompts, TOKENS[self.model.device.type]):
+        for t in tree.grow(prompts, devices.PROMPT_TOKENS):
             layers: list = []
             hidden = t.run(self.model, prompts, layers)
             pairs = torch.stack([torch.stack(kv) for kv in layers]).transpose(2, 3)

@@ -26,7 +26,7 @@ class Scorer:
 
     @cached_property
     def _luar(self) -> dict[str, Pretrained | str]:
-        """Each LUAR model, or why it cannot be had."""
+        """Each LUAR model, or why it cannot be had. One that fails at work is replaced by the reason."""
         found: dict[str, Pretrained | str] = {}
         for metric, name in (("luar_crud", self.p.luar_crud), ("luar_mud", self.p.luar_mud)):
             try:
@@ -59,7 +59,11 @@ class Scorer:
         found = {}
         for metric, model in self._luar.items():
             if isinstance(model, Pretrained):
-                found[metric] = ratio(self._luar_cosines(model, stories, texts))
+                try:
+                    found[metric] = ratio(self._luar_cosines(model, stories, texts))
+                except KmemError as error:
+                    print(f"Going on without {metric}: {error}")
+                    self._luar[metric] = str(error).rstrip(".")
         corpus = metrics.masked(self.train, self.train.story)
         sides = metrics.masked(stories, stories.story), metrics.masked(stories, texts)
         found["style_similarity"] = ratio(self.machine.store.get(metrics.ngram_overlaps, corpus, *sides))
@@ -88,13 +92,14 @@ class Scorer:
             if "passed" in written:
                 own["none_passed"] = ratio(~written.passed)
             measures[name] = own
-        return measures
+        failed = self.not_run  # a LUAR that failed on one writer counts for none
+        return {name: {metric: own[metric] for metric in own if metric not in failed} for name, own in measures.items()}
 
     def against(self, baseline: pd.Series, stories: pd.DataFrame, rows: Rows) -> Measures:
         """`measure`, with each writer's win rates against the baseline's texts: by n-grams, and by the judge."""
+        to_beat = self.style(stories, baseline)["style_similarity"][:, 0]
         measures = self.measure(stories, rows)
         cases = splits.with_previous(stories).assign(theirs=baseline)
-        to_beat = self.style(stories, baseline)["style_similarity"][:, 0]
         for name, own in measures.items():
             lead = own["style_similarity"][:, 0] - to_beat
             own["ngram_win_rate"] = ratio((np.sign(lead) + 1) / 2)

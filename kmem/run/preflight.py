@@ -1,8 +1,11 @@
-"""Checks that take seconds, made before any work that takes hours."""
+"""Checks made before any work that takes hours. The quick ones come first, and then the downloads."""
 
-import json
+from collections.abc import Callable
+from functools import partial
 
-from kmem.backends import hub, questions
+import pandas as pd
+
+from kmem.backends import hub, memory, questions
 from kmem.backends.catalogue import ENCODER
 from kmem.backends.endpoint import Endpoint
 from kmem.backends.machine import Machine
@@ -11,7 +14,10 @@ from kmem.corpus.reading import read_stories
 from kmem.evaluation import bertscore
 from kmem.output import tables
 from kmem.params import Params
+from kmem.run import estimates
 from kmem.support.errors import KmemError
+
+Estimate = Callable[[pd.DataFrame, pd.DataFrame], list[estimates.Use]]
 
 
 def answered(server: Endpoint) -> bool:
@@ -21,75 +27,83 @@ def answered(server: Endpoint) -> bool:
 
 
 def _endpoints(p: Params, machine: Machine) -> list[Endpoint]:
-    used = {"lm2": p.lm2 != "catalogue", "judge": p.judge != "none" and p.judge_url}
-    used["moderation"] = p.moderation != "none" and p.moderation_url
-    return [Endpoint.from_params(p, machine, role) for role in ("lm2", "judge", "moderation") if used[role]]
+    servers = []
+    if p.lm2 != "catalogue":
+        servers.append(Endpoint.from_params(p, machine, "lm2"))
+    if p.judge != "none" and p.judge_url:
+        servers.append(Endpoint.from_params(p, machine, "judge"))
+    if p.moderation != "none" and p.moderation_url:
+        servers.append(Endpoint.from_params(p, machine, "moderation"))
+    return servers
 
 
-def expected_use(p: Params, machine: Machine) -> tuple[int, int]:
-    """About how many calls and tokens a run with an empty cache sends to endpoints, at the most."""
-    stories = splits.select(splits.read(p.corpus, machine.store), p, machine.store)[0]
-    train, held = (int((stories.split == name).sum()) for name in ("train", p.evaluate_on))
-    calls = {"lm2": 0, "judge": 2 * held * (14 + len(p.ablate_K)), "moderation": len(stories) // 20}
-    calls["lm2"] = (
-        train * (1 + len(p.ablate_K) + p.iterations * p.plus_relabel + 2 * (p.plus_pool > 1))
-        + p.iterations * (2 * p.K + sum(p.ablate_K))
-        + min(p.checked, p.candidates) * (3 * held + p.K * p.steer_kanji)
-        + 5 * held
-    )
-    size = {"lm2": 200 + 30 * p.K, "judge": 900, "moderation": 1300}
-    roles = [server.role for server in _endpoints(p, machine)]
-    return sum(calls[role] for role in roles), sum(calls[role] * size[role] for role in roles)
+def _check_endpoints(p: Params, machine: Machine, source: splits.Source, estimate: Estimate) -> None:
+    servers = _endpoints(p, machine)
+    if not servers:
+        return
+    stories, everyone, _ = splits.select(splits.read(source, machine.store), p, machine.store)
+    roles = [server.role for server in servers]
+    uses = [use for use in estimate(stories, everyone) if use.role in roles]
+    calls = sum(use.calls for use in uses)
+    tokens = sum(use.tokens for use in uses)
+    where = "; ".join(map(str, servers))
+    print(f"With nothing cached, expect up to {calls:,} calls and about {tokens:,} tokens at {where}.")
+    if calls > p.max_calls or tokens > p.max_tokens:
+        raise KmemError(f"That passes max_calls ({p.max_calls:,}) or max_tokens ({p.max_tokens:,}). Raise it.")
+    for server in servers:
+        machine.store.get(answered, server)
 
 
-def _need(p: Params, machine: Machine, name: str, training: bool) -> float:
-    """Roughly the bytes that a Llama-like model takes at work, from its config alone."""
-    c = json.loads(hub.config(name).read_bytes())
-    width, layers = c.get("hidden_size", 0), c.get("num_hidden_layers", 0)
-    inner, size = (c.get("intermediate_size") or 4 * width, 2 if machine.precision == "bfloat16" else 4)
-    weights = layers * width * (3 * width + 3 * inner) + c.get("vocab_size", 0) * width
-    lora = layers * p.lora_rank * (10 * width + 3 * inner) * 16
-    activations = layers * (12 * width + 5 * inner) * size * (4096 if machine.device == "cuda" else 1536)
-    return weights * size + (lora + activations if training else weights * size / 2)
-
-
-def _check_memory(p: Params, machine: Machine, name: str, training: bool) -> None:
-    need, have = _need(p, machine, name, training), machine.memory()
-    if need > have:
-        raise KmemError(f"{name} needs about {need / 1e9:.0f} GB, and this {machine.device} has {have / 1e9:.0f}.")
-
-
-def check_fit(p: Params, machine: Machine) -> None:
-    """Stop now if a template, LM1 or the memory would stop a fit later."""
+def _check_prompts(p: Params) -> None:
     rules = ["A rule."] * p.rules_per_story
     tables.lm2_prompts(p, rules)
     if tables.lm1_prompts(p, rules).prompt[:2].nunique() == 1:
         raise KmemError("LM1's prompt template must use `rules`, or EM has nothing to learn.")
-    _check_memory(p, machine, p.lm1, training=True)
+
+
+def _check_memory(p: Params, machine: Machine) -> None:
+    shortage = memory.shortage(p, machine.device, machine.precision)
+    if shortage:
+        raise KmemError(f"Too little memory: {shortage}. Choose a smaller model, or another `device`.")
+
+
+def _models_of_fit(p: Params) -> list[str]:
+    names = [p.lm1]
+    if p.moderation != "none" and not p.moderation_url:
+        names.append(p.moderation)
+    if p.lm2 == "catalogue":
+        names.append(ENCODER)
+    if p.lm2 == "catalogue" and p.rules:
+        names.append(p.checker)
+    return names
+
+
+def check_fit(p: Params, machine: Machine, method: str = "EM", source: splits.Source | None = None) -> None:
+    """Stop now if a template, the memory, an endpoint, a cap or a model would stop a fit later."""
+    p = p.model_copy(update={"judge": "none"})
+    if machine.passed_over:
+        print(machine.choice())
+    _check_prompts(p)
+    _check_memory(p, machine)
+    _check_endpoints(p, machine, p.corpus if source is None else source, partial(estimates.of_fit, p, method))
+    for name in _models_of_fit(p):
+        hub.check(name)
 
 
 def check(p: Params, machine: Machine) -> None:
-    """Stop now if a file, a template, a model, the memory or an endpoint would stop the run later."""
+    """The same for a whole run, with its files. LUAR is left out, since a run goes on without it."""
+    print(machine.choice())
     if p.my_stories:
         read_stories(p.my_stories)
     if p.corpus not in ("koohii", "sample"):
         splits.select(splits.read(p.corpus, machine.store), p, machine.store)
     tables.judge_prompt(p)
-    check_fit(p, machine)
+    _check_prompts(p)
+    _check_memory(p, machine)
+    _check_endpoints(p, machine, p.corpus, partial(estimates.of_run, p))
 
-    local = [p.checker, ENCODER, *(bertscore.MODELS[name][0] for name in (p.bertscore, p.selector))]
-    if p.moderation != "none" and not p.moderation_url:
-        local.append(p.moderation)
-    for name in local:
-        hub.config(name)
+    names = [*_models_of_fit(p), ENCODER, p.checker, bertscore.MODELS[p.bertscore][0], bertscore.MODELS[p.selector][0]]
     if p.judge != "none" and not p.judge_url:
-        _check_memory(p, machine, p.judge, training=False)
-
-    if servers := _endpoints(p, machine):
-        calls, tokens = expected_use(p, machine)
-        where = "; ".join(map(str, servers))
-        print(f"With nothing cached, expect up to {calls:,} calls and {tokens:,} tokens at {where}.")
-        if calls > p.max_calls or tokens > p.max_tokens:
-            raise KmemError(f"That passes max_calls ({p.max_calls:,}) or max_tokens ({p.max_tokens:,}). Raise it.")
-        for server in servers:
-            machine.store.get(answered, server)
+        names.append(p.judge)
+    for name in names:
+        hub.check(name)
