@@ -134,7 +134,7 @@ def test_a_config_is_fetched_without_the_weights(site):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model.safetensors.index.json": None, **dict.fromkeys(SHARDS)}, "only as safetensors"),
+        ({"model.safetensors.index.json": None, **dict.fromkeys(SHARDS)}, "no model.safetensors"),
         ({SHARDS[1]: None}, f"no {SHARDS[1]}"),
         ({SHARDS[1]: FILES[SHARDS[1]][:-9]}, "is damaged"),
         ({"tokenizer.json": None}, "no tokenizer"),

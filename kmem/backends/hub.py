@@ -68,7 +68,10 @@ def check(name: str) -> None:
         try:
             safe_open(folder / shard, "numpy")
         except FileNotFoundError:
-            raise KmemError(f"{name} has no {shard} in {folder}. kmem downloads weights only as safetensors.") from None
+            raise KmemError(
+                f"{name} has no {shard} in {folder}. Either its download is unfinished and the Hub is out of reach, "
+                "or it has no safetensors, which are the only weights that kmem downloads."
+            ) from None
         except (OSError, SafetensorError) as error:
             raise KmemError(f"{folder / shard} is damaged ({error}). Download {name} again.") from None
 
@@ -97,7 +100,9 @@ def _snapshot(name: str, files: tuple[str, ...]) -> str:
 
 
 def cause(error: BaseException) -> str:
-    """The error that began it all, on one line."""
-    while error.__cause__:
+    """The Hub's own answer, or else the error that began it all, on one line."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    while error.__cause__ and not isinstance(error, HfHubHTTPError):
         error = error.__cause__
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
