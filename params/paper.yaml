@@ -19,7 +19,7 @@ lm2: gpt-5.4  # the paper's GPT-4o is shut down from 2027-01-14
 lm2_url: https://api.openai.com/v1
 judge: prometheus-eval/prometheus-7b-v2.0
 max_calls: 100000
-max_tokens: 50000000
+max_tokens: 60000000
 
 candidates: 16
 checked: 3  # each check is a paid call

@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+import kmem
 from kmem.backends import memory
 from kmem.backends.machine import Machine
 from kmem.engine import decoding, devices, training
@@ -127,3 +128,10 @@ def test_a_7b_judge_and_its_cache_fit_24_gb_but_not_16(card, models, monkeypatch
     monkeypatch.setattr(torch, "zeros", lambda shape, dtype, device: torch.empty(shape, dtype=dtype, device="meta"))
     rows = decoding._Rows(judge, wanted=1000, length=2000)
     assert rows.room >= 8 and taken + 2 * rows.cache.nbytes <= 23.6e9
+
+
+def test_load_chooses_as_the_run_did(small, card, models, tmp_path):
+    kmem.fit("sample", profile="smoke", device="cpu", judge=models["mistral"]).save(tmp_path / "model")
+    card((8, 9), 16)
+    machine = kmem.load(tmp_path / "model").lm1.machine
+    assert machine.device == "cpu" and "judge" in machine.passed_over

@@ -121,7 +121,7 @@ def read(source: Source, store: Store) -> pd.DataFrame:
         table = store.get(koohii.stories, *(koohii.fetch(file, store.root) for file in koohii.FILES))
         return table.assign(keywords=table.keywords.map(list))
     table = read_stories(SAMPLE if name == "sample" else source)
-    return table.assign(story=table.story.str.split().str.join(" "))
+    return table.assign(story=table.story.str.split().str.join(" ").astype(str))
 
 
 def select(

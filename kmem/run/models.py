@@ -11,7 +11,7 @@ from kmem.corpus import splits
 from kmem.lm1 import LM1
 from kmem.lm2 import LM2
 from kmem.model import Model
-from kmem.params import Hardware, Params, project
+from kmem.params import Hardware, Params, project, stored
 from kmem.run import settings
 from kmem.support.errors import KmemError
 
@@ -43,8 +43,9 @@ def fit(stories: splits.Source, method: str = "EM", **parameters: Any) -> Model:
     corpus = {"corpus": stories if named else ""}
     p = settings.resolve(whole | parameters | corpus | {"ablate_K": ()})
     machine = Machine.from_params(p)
-    preflight.check_fit(p, machine)
-    return fitted(method, p, machine, None if named else stories)
+    source = None if named else stories
+    preflight.check_fit(p, machine, method, source)
+    return fitted(method, p, machine, source)
 
 
 def find(run: str | Path | None, name: str) -> Path:
@@ -75,4 +76,10 @@ def load(run: str | Path | None = None, name: str = "EM", **hardware: Any) -> Mo
     folder = find(run, name)
     if unknown := hardware.keys() - Hardware.model_fields.keys():
         raise KmemError(f"A fitted model's {', '.join(unknown)} cannot be changed.")
-    return saving.load(folder, Machine.from_params(settings.resolve(hardware)), KINDS)
+    record = saving.read_record(folder)
+    here = settings.resolve(hardware).model_dump(include=set(Hardware.model_fields))
+    try:
+        p = stored(record["parameters"] | {"lm1": record["lm1"]} | here)  # so that `auto` chooses as in the run
+    except (ValueError, LookupError, TypeError):
+        p = stored(here)  # `saving.load` says that the record is damaged
+    return saving.load(folder, Machine.from_params(p), KINDS)
