@@ -68,10 +68,14 @@ finds_build() {
   "$python" -m pip index versions torch --retries 1 --timeout 10 "$@" 2>/dev/null | grep -qF "$version+$build"
 }
 
+installed_torch() {
+  "$python" -I -c 'from importlib.metadata import version; print(version("torch"))' 2>/dev/null || true
+}
+
 # torch alone, so that everything it needs then comes from the usual index, at the pinned versions.
 install_torch() {
   version=$(sed -n 's/^torch==\([0-9.]*\).*/\1/p' constraints.txt)
-  installed=$("$python" -I -c 'from importlib.metadata import version; print(version("torch"))' 2>/dev/null || true)
+  installed=$(installed_torch)
   if [ -z "$chosen" ] && [ "${installed%+*}" = "$version" ]; then return; fi
 
   build=${chosen:-$(suitable_build)}
@@ -92,6 +96,7 @@ install_torch() {
   else
     echo "pip cannot find that build, so PyPI's is used: it brings 3 GB of CUDA libraries, and will run on" \
       "the CPU here. To avoid that, press Ctrl-C and set KMEM_TORCH_INDEX to a mirror of PyTorch's index."
+    "$python" -m pip install --quiet --no-deps "torch===$version"
   fi
 }
 
@@ -104,6 +109,10 @@ check_platform
 
 echo "Setting up $here/.venv. This takes a few minutes. If it stops, run the same command again."
 rm -f .venv/installed
-if [ "$(uname -s)" = Linux ]; then install_torch; fi
-"$python" -m pip install --quiet --constraint constraints.txt --editable .
+torch=torch
+if [ "$(uname -s)" = Linux ]; then
+  install_torch
+  torch="torch===$(installed_torch)"  # or pip, failing to fetch one of its libraries, would swap it for PyPI's
+fi
+"$python" -m pip install --quiet --constraint constraints.txt --editable . "$torch"
 cksum "$here/pyproject.toml" "$here/constraints.txt" >.venv/installed
