@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel, NonNegativeInt
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 from safetensors.numpy import save as safetensors
 
@@ -35,9 +37,36 @@ NAMES = {
 }
 
 
+class _Pass(BaseModel):
+    texts: list[str]
+    loss: float
+    rewrites: list[dict] = []
+
+
+class Record(BaseModel):
+    """What `model.json` holds."""
+
+    format: int
+    name: str
+    parameters: dict[str, Any]
+    sample: bool
+    lm1: str
+    lm2: str
+    lora: Lora
+    threshold: float
+    iteration: NonNegativeInt
+    passes: list[_Pass]
+    h: dict[str, list[float]]
+    g: dict[str, list[float]]
+    variance: list[float]
+    files: dict[str, str]  # by role
+    checksums: dict[str, str]  # by file
+
+
 def contents(model: Model) -> dict[str, bytes]:
     """Each file of a model's folder, by name."""
-    base, adapter = model.lm1.weights.base, model.lm1.weights.adapter
+    base = model.lm1.weights.base
+    adapter = model.lm1.weights.adapter
     assert adapter
     local = Path(base.name).expanduser().is_dir()
     config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", **adapter.lora.config()}
@@ -90,12 +119,12 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
 def read_record(folder: Path) -> dict[str, Any]:
     """`model.json` in today's format, once every file that it lists has been found intact."""
     try:
-        record = json.loads((folder / RECORD).read_bytes())
-        newer = record["format"] > FORMAT
-        if record["format"] == 1:
-            record = _from_format_1(record)
-        if not newer and all(files.checksum(folder / name) == known for name, known in record["checksums"].items()):
-            return record
+        values = json.loads((folder / RECORD).read_bytes())
+        newer = values["format"] > FORMAT
+        if not newer:
+            record = Record(**(_from_format_1(values) if values["format"] == 1 else values))
+            if all(files.checksum(folder / name) == record.checksums[name] for name in record.files.values()):
+                return record.model_dump()
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         newer = False
     if newer:
@@ -108,17 +137,20 @@ def _damaged(folder: Path) -> KmemError:
 
 
 def save(model: Model, folder: Path) -> None:
-    """Only the files of an intact model of kmem's are replaced, and never in silence."""
+    """Only an intact model of kmem's is replaced, and it moves to `earlier/`."""
     new = contents(model)
     changed = [name for name in new if (folder / name).exists() and (folder / name).read_bytes() != new[name]]
     if changed:
         try:
-            own = {RECORD, *read_record(folder)["checksums"]}
+            own = {RECORD, *read_record(folder)["files"].values()}
         except KmemError:
             own = set()
         if foreign := [name for name in changed if name not in own]:
             raise KmemError(f"{folder / foreign[0]} is not as kmem wrote it, and is left alone. Choose another folder.")
-        logging.getLogger("kmem").warning(f"Replacing the model in {folder}.")
+        earlier = files.new_earlier(folder)
+        for name in own:
+            files.copy(folder / name, earlier / name)
+        logging.getLogger("kmem").warning(f"Another model was in {folder}. It is kept in {earlier}.")
     with ExitStack() as written:  # nothing is replaced until all is on disk
         for name in reversed(new):
             written.enter_context(files.atomic(folder / name)).write_bytes(new[name])
@@ -134,24 +166,31 @@ def load(folder: Path, machine: Machine, kinds: dict[str, type[Model]]) -> Model
         adapter = Adapter(Lora(**record["lora"]), record["checksums"][paths["adapter"].name], paths["adapter"])
         traits = Traits(pd.DataFrame(record["h"]).T, pd.DataFrame(record["g"]).T, np.array(record["variance"]))
         all_training = _table(paths["library"])
-        if "arrays" in paths:
-            stories, arrays = _table(paths["stories"]), load_file(paths["arrays"])
+        if record["format"] > 1:
+            stories = _table(paths["stories"])
+            arrays = load_file(paths["arrays"])
         else:
-            stories, arrays = all_training.head(0), {"z0": np.zeros((0, len(traits.variance)), bool)}
+            stories = all_training.head(0)
+            arrays = {"z0": np.zeros((0, len(traits.variance)), bool)}
         passes = [Pass(**done, z=arrays[f"z{number}"]) for number, done in enumerate(record["passes"])]
-        about = {"name": record["name"], "lm2_name": record["lm2"], "threshold": record["threshold"]}
-        about["iteration"] = record["iteration"]
-    except (ValueError, LookupError, TypeError):
+        book = _table(paths["book"]).set_index("kanji")
+        rules = len(passes[record["iteration"]].texts)
+        if {traits.h.shape[1], traits.g.shape[1], len(traits.variance)} != {rules}:
+            raise _damaged(folder)
+    except (OSError, ValueError, LookupError, SafetensorError):
         raise _damaged(folder) from None
     return kinds.get(record["name"], Model)(
-        **about,
+        name=record["name"],
         p=p,
         lm1=LM1.from_params(p, machine).with_adapter(adapter),
+        lm2_name=record["lm2"],
         traits=traits,
+        threshold=record["threshold"],
         stories=stories,
         all_training=all_training,
-        book=_table(paths["book"]).set_index("kanji"),
+        book=book,
         passes=passes,
+        iteration=record["iteration"],
         scores=arrays.get("scores"),
         fit=arrays.get("fit"),
     )

@@ -8,8 +8,8 @@ import base64
 import html
 import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -21,7 +21,8 @@ from kmem.model import Model
 from kmem.output import render, report
 from kmem.params import Params
 from kmem.run import cells, models, settings
-from kmem.run.folder import Folder, of_run
+from kmem.run.folder import of_run
+from kmem.run.results import Folder
 from kmem.support import files
 from kmem.support.errors import KmemError
 
@@ -29,9 +30,13 @@ if TYPE_CHECKING:
     from kmem.output.figures import Plot
 
 SAMPLE_MARK = "From the model-written sample, not from real learners"
-RESERVED = ["report.html", "run.json"] + [
-    f"{folder}/{name}" for folder in models.FOLDERS.values() for name in (saving.RECORD, *saving.NAMES.values())
-]
+MODEL_FILES = [saving.RECORD, *saving.NAMES.values()]
+RESERVED = ["report.html", "run.json"]
+RESERVED += [f"{folder}/{name}" for folder in models.FOLDERS.values() for name in MODEL_FILES]
+
+
+def record_of(notebook: str) -> str:
+    return f".parts/{notebook}.json"
 
 
 @dataclass
@@ -43,42 +48,51 @@ class Run:
     items: dict[str, dict[str, Any]] = field(default_factory=dict)  # by title, so a cell can be run again
     tables: dict[str, dict[str, pd.DataFrame]] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
-    models_used: set[str] = field(default_factory=set)
+    models_used: dict[str, str] = field(default_factory=dict)  # the checksum of each one's `model.json`
 
     def write(self, name: str, content: str | bytes) -> None:
         self.folder.write(name, content)
         self.written.add(name)
 
     def _records(self) -> dict[str, dict]:
-        records = {}
-        for path in sorted(self.folder.parts.glob("0*.json")):
-            with suppress(ValueError):  # a damaged record leaves its notebook to be run again
-                records[path.stem] = json.loads(path.read_bytes())
-        return records
+        """By notebook. One whose record is damaged is left to be run again."""
+        paths = sorted(self.folder.parts.glob("*.json"))
+        return {path.stem: json.loads(path.read_bytes()) for path in paths if self.folder.intact(record_of(path.stem))}
+
+    def _model_file(self, name: str) -> Path:
+        return self.folder.path / models.FOLDERS[name] / saving.RECORD
+
+    def _made_from(self, name: str) -> set[str]:
+        """The files that finished notebooks made from a model, less those that this one has written anew."""
+        made = set()
+        for notebook, record in self._records().items():
+            if name in record["models_used"]:
+                made |= {*record["written"], record_of(notebook), f"notebooks/{notebook}.ipynb"}
+        return made - self.written
 
     def keep(self, model: Model) -> None:
-        """Save a model for the other notebooks. What they made from a different one is set aside with that."""
-        new = {f"{models.FOLDERS[model.name]}/{name}": content for name, content in saving.contents(model).items()}
-        record = f"{models.FOLDERS[model.name]}/{saving.RECORD}"
+        """Save a model for the other notebooks. A different one is set aside, with what was made from it."""
+        contents = saving.contents(model)
+        new = {f"{models.FOLDERS[model.name]}/{name}": content for name, content in contents.items()}
+        file = self._model_file(model.name)
         with self.folder.held():
-            if (self.folder.path / record).exists() and (self.folder.path / record).read_bytes() != new[record]:
-                outdated = [*new, "report.html", "run.json"]
-                for notebook, done in self._records().items():
-                    if model.name in done["models_used"] and notebook != self.notebook:
-                        outdated += [*done["written"], f".parts/{notebook}.json", f"notebooks/{notebook}.ipynb"]
-                self.folder.set_aside(outdated, f"Another {model.name} model, with what was made from it,")
+            if not file.is_file() or file.read_bytes() != contents[saving.RECORD]:
+                outdated = self._made_from(model.name)
+                if outdated or file.is_file():
+                    what = f"Another {model.name} model, with what was made from it,"
+                    self.folder.set_aside([*new, *outdated, "report.html", "run.json"], what)
             for name, content in new.items():
                 self.folder.write(name, content)
+            self.models_used[model.name] = files.checksum(file)
 
     def model(self, name: str) -> Model:
-        """The run's `EM` or `EM+`, as a notebook kept it. If none has yet, it is fitted now."""
-        folder = self.folder.path / models.FOLDERS[name]
-        try:
-            saving.read_record(folder)
-        except KmemError:
+        """The run's `EM` or `EM+`, as a notebook kept it. If there is no intact one, it is fitted now."""
+        file = self._model_file(name)
+        if not all(self.folder.intact(f"{models.FOLDERS[name]}/{part}") for part in MODEL_FILES):
             self.keep(models.fitted(name, self.p, self.machine))
-        self.models_used.add(name)
-        return saving.load(folder, self.machine, models.KINDS)
+        with self.folder.held():
+            self.models_used[name] = files.checksum(file)
+            return saving.load(file.parent, self.machine, models.KINDS)
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
         if self.p.corpus != "sample":
@@ -143,7 +157,11 @@ class Run:
             "served": sorted(self.machine.served),
         }
         with self.folder.held():
-            files.write(self.folder.parts / f"{self.notebook}.json", json.dumps(record))
+            for name, checksum in self.models_used.items():
+                if not self._model_file(name).is_file() or files.checksum(self._model_file(name)) != checksum:
+                    raise KmemError(f"The run's {name} model has changed. Run this notebook again from its start.")
+            self.folder.finish(self.written, f"Another result of {self.notebook}")
+            self.folder.write(record_of(self.notebook), json.dumps(record))
             records = self._records()
             summary = report.summary(self.p, self.machine, records)
             self.folder.write("run.json", json.dumps(summary, indent=1, ensure_ascii=False))

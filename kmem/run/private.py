@@ -15,7 +15,8 @@ def live(make: Callable[[], ipywidgets.Widget]) -> None:
     """Show a widget to a person at the keyboard. JupyterLab saves none of its contents, but papermill would."""
     request = getattr(get_ipython(), "parent_header", {})
     if request.get("content", {}).get("allow_stdin"):
-        display(make())
+        view = make()._repr_mimebundle_() | {"text/plain": "Run this cell to see it."}  # its repr would be saved
+        display(view, raw=True)
     else:
         print("This is shown only when the notebook is run in JupyterLab, so that your stories are not saved in it.")
 

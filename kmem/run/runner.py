@@ -14,19 +14,25 @@ from filelock import FileLock, Timeout
 from kmem.params import NOTEBOOKS, bundled
 from kmem.run import settings
 from kmem.run.folder import of_run
+from kmem.run.results import Folder
 from kmem.support.errors import KmemError
 
 
-def _execute(notebook: Path, output: Path, record: Path, values: dict[str, Any]) -> None:
+def _execute(notebook: Path, folder: Folder, scratch: Path, values: dict[str, Any]) -> None:
     import papermill
     from nbclient.exceptions import DeadKernelError
 
+    from kmem.run.notebooks import record_of
+
     again = "Finished stages are kept, and a rerun resumes."
-    began = time.time()
+    name = f"notebooks/{notebook.name}"
+    executed = scratch / notebook.name
+    record = folder.path / record_of(notebook.stem)
+    before = record.stat().st_mtime_ns if record.exists() else None
     try:
         papermill.execute_notebook(
             notebook,
-            output,
+            executed,
             values,
             kernel_name="python3",
             shutdown_kernel="immediate",  # after Ctrl-C, a graceful one prints the kernel's own tracebacks
@@ -38,11 +44,14 @@ def _execute(notebook: Path, output: Path, record: Path, values: dict[str, Any])
         first_line = error.source.strip().partition("\n")[0]
         raise KmemError(
             f"{notebook.name} failed in cell [{error.exec_count}], which begins `{first_line}`:\n"
-            f"{error.ename}: {error.evalue}\nThe traceback is in {output}. {again}"
+            f"{error.ename}: {error.evalue}\nThe traceback is in {folder.path / name}. {again}"
         ) from None
     except DeadKernelError:
         raise KmemError(f"The kernel running {notebook.name} was killed, most likely for memory. {again}") from None
-    if not record.exists() or record.stat().st_mtime < began - 2:
+    finally:
+        if executed.exists():
+            folder.write(name, executed.read_bytes())
+    if not record.exists() or record.stat().st_mtime_ns == before:
         raise KmemError(f"{notebook.name} stopped before its last cell. {again}")
 
 
@@ -79,6 +88,8 @@ def run(profiles: list[str], overrides: dict[str, Any]) -> None:
     from kmem.run import preflight, processes
     from kmem.run.notebooks import RESERVED
 
+    names = [*RESERVED, *(f"notebooks/{notebook.name}" for notebook in notebooks)]
+    folder.check(names)
     machine = Machine.from_params(p)
     preflight.check(p, machine)
     os.environ["KMEM_CHECKED"] = folder.fingerprint
@@ -88,7 +99,7 @@ def run(profiles: list[str], overrides: dict[str, Any]) -> None:
     except Timeout:
         raise KmemError(f"Another run is writing to {folder.path}. Wait for it, or choose another run_dir.") from None
     with lock, tempfile.TemporaryDirectory() as scratch:
-        folder.claim([*RESERVED, *(f"notebooks/{notebook.name}" for notebook in notebooks)])
+        folder.claim(names)
         in_parallel = p.processes > 1 or p.accelerate_config
         if in_parallel and not processes.launch(p, machine.device, "-m", "kmem.run.processes", p.model_dump_json()):
             print("This machine's share is done. The results are on the main machine.")
@@ -96,8 +107,7 @@ def run(profiles: list[str], overrides: dict[str, Any]) -> None:
         _own_kernel(Path(scratch))
         for notebook in notebooks:
             print(f"\n== {notebook.stem}", flush=True)
-            with folder.replacing(f"notebooks/{notebook.name}") as output:
-                _execute(notebook, output, folder.parts / f"{notebook.stem}.json", p.model_dump(mode="json"))
+            _execute(notebook, folder, Path(scratch), p.model_dump(mode="json"))
     summary = json.loads((folder.path / "run.json").read_bytes())
     seconds = time.monotonic() - began
     print(f"\nFinished in {seconds:.0f} s. Its stages took {summary['seconds']:.0f} s when computed.")

@@ -1,11 +1,13 @@
-"""Writing a file so that it is never left half written."""
+"""Writing a file so that it is never left half written, and keeping what it replaces."""
 
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import mkdtemp
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -37,3 +39,20 @@ def write(path: Path, content: str | bytes) -> None:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def same(path: Path, other: Path) -> bool:
+    return path.is_file() and checksum(path) == checksum(other)
+
+
+def copy(source: Path, target: Path) -> None:
+    with atomic(target) as scratch:
+        shutil.copy2(source, scratch)
+
+
+def new_earlier(folder: Path) -> Path:
+    """An empty `earlier/<time>/` in a folder, for what is about to be replaced there."""
+    (folder / "earlier").mkdir(exist_ok=True)
+    target = Path(mkdtemp(prefix=time.strftime("%Y-%m-%d_%H.%M.%S_"), dir=folder / "earlier"))
+    shutil.copymode(folder, target)
+    return target

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 from functools import cache
+from importlib.util import resolve_name
 
 from kmem.support.errors import KmemError
 from kmem.support.files import PACKAGE
@@ -17,16 +18,28 @@ def _imports(module: str) -> set[str]:
     for node in ast.walk(ast.parse(_SOURCES[module])):
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            names.add(node.module)
-            names.update(f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            names.add(origin)
+            names.update(f"{origin}.{alias.name}" for alias in node.names)
     return names & _SOURCES.keys()
 
 
 @cache
-def _code(module: str) -> bytes:
-    """A module's source, without its comments and layout."""
-    return ast.unparse(ast.parse(_SOURCES[module])).encode()
+def _code(source: bytes) -> bytes:
+    """Source without its comments, docstrings and layout."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+    return ast.unparse(tree).encode()
+
+
+def _unchanged(module: str) -> bool:
+    try:
+        return _code(_PATHS[module].read_bytes()) == _code(_SOURCES[module])
+    except (FileNotFoundError, SyntaxError):
+        return False
 
 
 def dependencies(module: str) -> list[str]:
@@ -41,6 +54,6 @@ def fingerprint(module: str) -> str:
     """A hash of the code of a module's dependencies."""
     modules = dependencies(module)
     for name in modules:
-        if _PATHS[name].read_bytes() != _SOURCES[name]:  # the old code would be stored as the new, or the reverse
+        if not _unchanged(name):  # the old code would be stored as the new, or the reverse
             raise KmemError(f"{_PATHS[name]} has changed since it was imported. Restart the kernel, or run again.")
-    return hashlib.sha256(b"".join(map(_code, modules))).hexdigest()
+    return hashlib.sha256(b"\0".join(_code(_SOURCES[name]) for name in modules)).hexdigest()

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 from filelock import FileLock
+from pydantic import BaseModel, Field, ValidationError
 from safetensors.numpy import load_file, save
 
 from kmem.support import files, progress, sources
@@ -50,9 +51,9 @@ def _encode(value: Any) -> tuple[bytes, str]:
     if isinstance(value, pd.DataFrame):
         return value.to_parquet(), ".parquet"
     if isinstance(value, np.ndarray):
-        value = {"": np.ascontiguousarray(value)}
+        value = {"": value}
     if isinstance(value, dict) and value and all(isinstance(v, np.ndarray) for v in value.values()):
-        return save(value), ".safetensors"
+        return save({name: np.ascontiguousarray(array) for name, array in value.items()}), ".safetensors"
     return json.dumps(value, ensure_ascii=False).encode(), ".json"
 
 
@@ -65,18 +66,32 @@ def read(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+class Index(BaseModel):
+    """What `<stage>/<key>.json` holds."""
+
+    format: int
+    file: str = Field("", pattern=r"^[0-9a-f]{64}\.\w+$")  # a newer format may have neither of these
+    seconds: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+def read_index(index: Path) -> Index | None:
+    try:
+        return Index.model_validate_json(index.read_bytes(), strict=True)
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
 def intact(index: Path) -> tuple[Path, float] | None:
     """A stored result's file and the seconds that it took, or None if it is unfinished or damaged."""
-    try:
-        record = json.loads(index.read_bytes())
-        if record["format"] <= FORMAT:
-            result = index.with_name(record["file"])
-            if files.checksum(result) != result.stem:
-                return None
-            return result, float(record["seconds"])
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+    record = read_index(index)
+    if not record:
         return None
-    raise KmemError(f"{index} was written by a newer kmem. Upgrade, or choose another cache_dir.")
+    if record.format > FORMAT:
+        raise KmemError(f"{index} was written by a newer kmem. Upgrade, or choose another cache_dir.")
+    result = index.parent / record.file
+    if result.is_file() and files.checksum(result) == result.stem:
+        return result, record.seconds
+    return None
 
 
 @dataclass
@@ -115,7 +130,7 @@ class Store:
         seconds = time.perf_counter() - start
         result = index.with_name(hashlib.sha256(content).hexdigest() + suffix)
         files.write(result, content)
-        files.write(index, json.dumps({"format": FORMAT, "file": result.name, "seconds": seconds}))
+        files.write(index, Index(format=FORMAT, file=result.name, seconds=seconds).model_dump_json())
         self.computed.append(name)
         return result, seconds
 
