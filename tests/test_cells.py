@@ -10,10 +10,11 @@ from IPython.core.interactiveshell import InteractiveShell
 from jupyter_client.manager import run_kernel
 from papermill.translators import translate_parameters
 from traitlets.config import Config
-from whole import ROOT
+from whole import ROOT, call
 
 from kmem.run import preflight, runner
 from kmem.support.errors import KmemError
+from kmem.tutor import kept
 
 CELLS = nbformat.read(ROOT / "notebooks/03_em.ipynb", 4).cells
 FIRST = next(cell.source for cell in CELLS if cell.cell_type == "code").replace('"quick"', '"smoke"')
@@ -132,3 +133,18 @@ def test_a_person_sees_their_stories_in_widgets_and_in_no_output(own_kernel):
     shown = [widgets[output["application/vnd.jupyter.widget-view+json"]["model_id"]] for output in outputs]
     assert ["MY SECRET STORY" in state for state in shown] == [True, True]
     assert "SECRET" not in str(outputs)
+
+
+@pytest.mark.slow
+def test_the_learners_notebook_saves_none_of_their_stories(tmp_path, tiny_hub, own_kernel):
+    (tmp_path / "mine.csv").write_text("kanji,meaning,keywords,story\n木,tree,tree,Why is a SECRET tree tall?\n")
+    card = kept.Card(kanji="休", meaning="rest", keywords=["person", "tree"], story="A SECRET rest.", source="own")
+    with kept.changing(tmp_path / "kept.json") as saved:
+        saved.cards["休"] = card
+    values = ["-f", ROOT / "params/smoke.yaml", "-p", "my_stories", "mine.csv", "-p", "learning_rate", 0.01]
+    notebook = ROOT / "notebooks/07_your_stories.ipynb"
+    call(tmp_path, sys.executable, "-m", "papermill", notebook, "out.ipynb", *values, env=tiny_hub)
+    executed = (tmp_path / "out.ipynb").read_text()
+    assert "2 cards" in executed
+    assert "SECRET" not in executed
+    assert not [path for path in tmp_path.glob("runs/**/*.json") if b"SECRET" in path.read_bytes()]
