@@ -158,9 +158,15 @@ FILES = {
 
 
 def project() -> Path:
-    """The nearest folder with the profiles in it, from KMEM_PROJECT or this folder up; else this one."""
+    """The nearest folder with the profiles in it, from KMEM_PROJECT or this folder up; else the one whose
+    `runs` we are in; else this one.
+    """
     here = Path(os.environ.get("KMEM_PROJECT") or Path.cwd())
-    return next((d for d in (here, *here.parents) if (d / "params/quick.yaml").exists()), here)
+    with_profiles = [folder for folder in (here, *here.parents) if (folder / "params/quick.yaml").exists()]
+    with_runs = [
+        folder.parent for folder in (here, *here.parents) if folder.match("runs") and (folder / ".cache").exists()
+    ]
+    return [*with_profiles, *with_runs, here][0]
 
 
 def bundled(folder: str) -> Path:

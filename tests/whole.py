@@ -44,4 +44,8 @@ def assert_complete(run):
     assert summary(run)["notebooks"] == NOTEBOOKS
     expected = [f"tables/table_{n:02}.{kind}" for n in range(1, 14) for kind in ("csv", "tex")]
     expected += [f"figures/figure_0{n}.{kind}" for n in range(1, 5) for kind in ("png", "pdf")]
-    assert not [name for name in [*expected, "tables/beyond.csv", "tables/held_out.csv", "report.html"] if not Path(run, name).exists()]
+    assert not [
+        name
+        for name in [*expected, "tables/beyond.csv", "tables/held_out.csv", "report.html"]
+        if not Path(run, name).exists()
+    ]

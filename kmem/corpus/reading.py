@@ -93,7 +93,8 @@ def _check_cells(table: pd.DataFrame) -> None:
 def _refuse(cells: pd.Series, wrong: pd.Series, problem: str) -> None:
     if wrong.any():
         line = wrong.idxmax()
-        raise KmemError(f"line {line}: the {cells.name} {str(cells[line])[:40]!r} {problem}.")
+        quoted = "" if cells.name == "story" else f" {str(cells[line])[:40]!r}"  # a notebook would save the message
+        raise KmemError(f"line {line}: the {cells.name}{quoted} {problem}.")
 
 
 def _from_export(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
