@@ -1,4 +1,4 @@
-"""OpenAI-compatible servers on loopback: a real one, and a mock for what the real one cannot give."""
+"""OpenAI-compatible servers on loopback: real ones, and a mock for what they cannot give."""
 
 import json
 import os
@@ -17,8 +17,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from kmem.backends import calls, hub
-from kmem.support import store
+from kmem.backends import hub
+from kmem.support import files
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -71,15 +71,15 @@ def smol_gguf():
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = cache / "kmem-tests" / f"smollm2-{hub.REVISIONS[SMOL][:8]}-q8.gguf"
     if not path.exists():
-        with store.atomic(path) as scratch:
+        with files.atomic(path) as scratch:
             write_gguf(hub.locate(SMOL).folder, scratch)
     return path
 
 
-def healthy(port):
+def healthy(port, path):
     connection = HTTPConnection("127.0.0.1", port, timeout=5)
     try:
-        connection.request("GET", "/health")
+        connection.request("GET", path)
         return connection.getresponse().status == 200
     except OSError:
         return False
@@ -87,37 +87,63 @@ def healthy(port):
         connection.close()
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @contextmanager
-def llama_server(threads=1, slots=1, context=8192):
-    """llama.cpp serving SmolLM2, with `.url` and `.model`. Skips the test if it is absent, except in CI."""
-    if not (program := shutil.which("llama-server")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not on PATH")
-    command = [program, "--model", smol_gguf(), "--alias", "smollm2", "--no-warmup"]
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command += ["--host", "127.0.0.1", "--port", port, "--threads", threads, "--parallel", slots]
-    command += ["--ctx-size", context * slots, "--cache-ram", 0]
+def serving(command, port, health, env=None):
+    """A program's server, with `.url` and `.model`, once the path `health` answers."""
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
+        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log, env=env)
         try:
             deadline = time.monotonic() + 120
-            while not healthy(port):
+            while not healthy(port, health):
                 if process.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    pytest.fail(f"llama-server did not start:\n{log.read().decode(errors='replace')[-2000:]}")
+                    pytest.fail(f"{command[0]} did not start:\n{log.read().decode(errors='replace')[-2000:]}")
                 time.sleep(0.1)
             yield SimpleNamespace(url=f"http://127.0.0.1:{port}/v1", model="smollm2")
         finally:
+            process.terminate()  # Ollama then ends the process that holds its model
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)
             process.kill()
             process.wait()
+
+
+def llama_server(threads=1, slots=1, context=8192):
+    """llama.cpp serving SmolLM2. Skips the test if it is absent, except in CI."""
+    if not (program := shutil.which("llama-server")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-server is not on PATH")
+    port = free_port()
+    command = [program, "--model", smol_gguf(), "--alias", "smollm2", "--no-warmup"]
+    command += ["--host", "127.0.0.1", "--port", port, "--threads", threads, "--parallel", slots]
+    command += ["--ctx-size", context * slots, "--cache-ram", 0]
+    return serving(command, port, "/health")
+
+
+@contextmanager
+def ollama_server(folder, context):
+    """Ollama with SmolLM2, not yet loaded, and all its files in `folder`. Skips the test if it is absent."""
+    if not (program := shutil.which("ollama")):
+        pytest.skip("ollama is not on PATH")
+    port = free_port()
+    env = os.environ | {"HOME": str(folder), "OLLAMA_MODELS": str(folder), "OLLAMA_NO_CLOUD": "1"}
+    env |= {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_CONTEXT_LENGTH": str(context)}
+    (folder / "Modelfile").write_text(f"FROM {smol_gguf()}\nPARAMETER num_thread 1\n")
+    with serving([program, "serve"], port, "/", env) as server:
+        subprocess.run([program, "create", server.model], cwd=folder, env=env, check=True, capture_output=True)
+        yield server
 
 
 def says(content, finish="stop", refusal=None, tokens=50):
     """A chat response, as (status, body). Content that is not text or None is sent as JSON."""
     text = content if content is None or isinstance(content, str) else json.dumps(content)
     choice = {"finish_reason": finish, "message": {"role": "assistant", "content": text, "refusal": refusal}}
-    return 200, {"model": "mock-1", "choices": [choice], "usage": {"total_tokens": tokens}}
+    usage = {"total_tokens": tokens, "completion_tokens": tokens - 40}
+    return 200, {"model": "mock-1", "choices": [choice], "usage": usage}
 
 
 def fails(status, code, message="No.", kind="error"):
@@ -137,6 +163,7 @@ FAULTS = {
     "out of range": says({"rules": [99]}),
     "web page": (200, "<html>Welcome</html>"),
     "hang up": (0, None),
+    "error under a 200": (200, {"error": {"code": 502, "message": "The provider is down."}}),
 }
 FLAGGED = "flagme"  # the mock's moderation flags texts with this word in them
 
@@ -167,17 +194,45 @@ def well_formed(request):
     return says(f"Story number {number}.")
 
 
+def rate_limited(tokens, window):
+    """An `answer` that allows so many tokens in any `window` seconds, counted as OpenAI's guide says.
+
+    A request counts as the larger of its limit and its estimated size. As from OpenAI's moderation, a refusal has no
+    header to say how long to wait.
+    """
+    admitted = []
+    lock = threading.Lock()
+
+    def answer(request):
+        size = len(request.prompt or "".join(request.body["input"])) // 4
+        cost = max(size, request.body.get("max_completion_tokens", 0))
+        if cost > tokens:
+            return fails(429, "rate_limit_exceeded", f"Request too large: Limit {tokens}, Requested {cost}.", "tokens")
+        with lock:
+            now = time.monotonic()
+            used = sum(spent for when, spent in admitted if when > now - window)
+            if used + cost > tokens:
+                message = f"Rate limit reached on tokens per min (TPM): Limit {tokens}, Used {used}, Requested {cost}."
+                return *fails(429, "rate_limit_exceeded", message, "tokens"), {}
+            admitted.append((now, cost))
+
+    return answer
+
+
 @contextmanager
 def mock_server():
     """A server with `.url` that records `.requests`, each with path, body, prompt and key.
 
     A request gets the next of `.script`, else what `.answer(request)` returns, else a well-formed reply.
-    Each is a name in FAULTS, or a (status, body) pair such as `says` and `fails` make.
+    Each is a name in FAULTS, or a (status, body) pair such as `says` and `fails` make. Headers may follow.
     """
-    mock = SimpleNamespace(requests=[], script=[], answer=lambda request: None)
+    mock = SimpleNamespace(requests=[], script=[], answer=lambda request: None, front_page=(404, "Not found"))
     lock = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply(*mock.front_page)
+
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             prompt = "".join(message["content"] for message in body.get("messages", []))
@@ -187,7 +242,9 @@ def mock_server():
                 mock.requests.append(request)
                 response = mock.script.pop(0) if mock.script else None
             response = response or mock.answer(request) or well_formed(request)
-            status, content = FAULTS[response] if isinstance(response, str) else response
+            self.reply(*FAULTS[response] if isinstance(response, str) else response)
+
+        def reply(self, status, content, headers=None):
             if not status:
                 return
             page = isinstance(content, str)
@@ -196,7 +253,8 @@ def mock_server():
                 self.send_response(status)
                 self.send_header("Content-Type", "text/html" if page else "application/json")
                 self.send_header("Content-Length", str(len(data)))
-                self.send_header("retry-after-ms", "1")
+                for name, value in ({"retry-after-ms": "1"} if headers is None else headers).items():
+                    self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(data)
 
@@ -217,10 +275,8 @@ def mock_server():
 
 @pytest.fixture
 def mock(monkeypatch):
-    """A mock server, in a process that has no keys and has spent nothing."""
+    """A mock server, in a process that has no keys."""
     for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "KMEM_LM2_KEY", "KMEM_JUDGE_KEY", "KMEM_MODERATION_KEY"):
         monkeypatch.delenv(name, raising=False)
-    calls.spent.clear()
-    calls.served.clear()
     with mock_server() as server:
         yield server

@@ -3,20 +3,21 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kmem.backends.endpoint import CUT_OFF, MALFORMED, BadReply, Endpoint, connect, post
+from kmem.backends.endpoint import CUT_OFF, LIMIT, MALFORMED, TOO_LONG, BadReply, Endpoint
 from kmem.support import progress, store
 from kmem.support.errors import KmemError
 
 if TYPE_CHECKING:
-    from openai import OpenAI
+    from kmem.backends.connection import Connection
 
 TRIES = 3  # askings of a prompt whose replies are bad
+_LIMIT_IN_KEYS = {"lm2": 4096, "judge": 1024}  # part of the store's format: changing these loses paid replies
 
 _spending = threading.Lock()
 
@@ -30,11 +31,21 @@ class Call:
     body: dict[str, Any]
     tokens: int = field(compare=False)
     read: Callable[[Any], Any] = field(compare=False)  # the useful part of a response, or raises BadReply
+    room: int = field(default=0, compare=False)  # the tokens that a chat reply is given at first
 
 
 def _index(endpoint: Endpoint, call: Call) -> Path:
-    """Where a good reply is stored. It was paid for, so its key depends on the request alone and on no code."""
-    return endpoint.machine.store.root / store.REPLIES / f"{store.digest(1, {'call': call})}.json"
+    """Where a good reply is stored. It was paid for, so its key depends on the request alone and on no code.
+
+    A good reply is whole, whatever its limit was, so all limits share one key. Release 0.1.0 had a key for each.
+    """
+
+    def under(keyed: Call) -> Path:
+        return endpoint.machine.store.root / store.REPLIES / f"{store.digest(1, {'call': keyed})}.json"
+
+    if LIMIT not in call.body or under(call).exists():
+        return under(call)
+    return under(replace(call, body=call.body | {LIMIT: _LIMIT_IN_KEYS[endpoint.role]}))
 
 
 def understand(call: Call, response: dict[str, Any]) -> Any:
@@ -46,31 +57,66 @@ def understand(call: Call, response: dict[str, Any]) -> Any:
 
 def _afford(endpoint: Endpoint, **more: int) -> None:
     for unit, cap in (("calls", endpoint.max_calls), ("tokens", endpoint.max_tokens)):
-        if (total := endpoint.machine.spent[unit] + more[unit]) > cap:
+        total = endpoint.machine.spent[unit] + more[unit]
+        if total > cap:
             raise KmemError(
                 f"{endpoint} would bring this run to about {total:,} {unit}, and max_{unit} is {cap:,}. "
                 "Raise it to go on. Finished replies are kept."
             )
 
 
-def _send(endpoint: Endpoint, client: "OpenAI", stopped: threading.Event, call: Call) -> dict[str, Any]:
-    """Ask until a reply is good. Every asking counts towards the caps, at the server's count of tokens."""
-    bad = BadReply("cancelled")
-    for _ in range(TRIES):
-        if stopped.is_set():
-            break
+def _used(response: dict[str, Any], kind: str, otherwise: int) -> int:
+    usage = response.get("usage")
+    if isinstance(usage, dict) and isinstance(usage.get(kind), int):
+        return usage[kind]
+    return otherwise
+
+
+@dataclass
+class _Sender:
+    """Sends a batch's calls. A rate limit counts all the room that a request asks for, so each asks for little."""
+
+    connection: "Connection"
+    longest: int = 0  # the tokens of the longest good reply so far, hidden reasoning included
+
+    def _once(self, call: Call, body: dict[str, Any]) -> dict[str, Any]:
+        """Every asking counts towards the caps, at the server's count of tokens."""
+        endpoint = self.connection.endpoint
         with _spending:
             _afford(endpoint, calls=1, tokens=call.tokens)
             endpoint.machine.spent.update(calls=1, tokens=call.tokens)
-        response = post(endpoint, client, call.path, call.body)
-        if isinstance(usage := response.get("usage"), dict) and isinstance(usage.get("total_tokens"), int):
-            with _spending:
-                endpoint.machine.spent["tokens"] += usage["total_tokens"] - call.tokens
-        try:
-            return {"content": understand(call, response), "model": str(response.get("model") or endpoint.model)}
-        except BadReply as error:
-            bad = error
-    raise bad
+        response = self.connection.post(call.path, body)
+        with _spending:
+            endpoint.machine.spent["tokens"] += _used(response, "total_tokens", call.tokens) - call.tokens
+        content = understand(call, response)
+        self.longest = max(self.longest, _used(response, "completion_tokens", 0))
+        return {"content": content, "model": str(response.get("model") or endpoint.model)}
+
+    def send(self, call: Call) -> dict[str, Any]:
+        """Ask until a reply is good. One that outgrows its room gets the whole limit, and loses no try."""
+        body = call.body
+        if LIMIT in body:
+            body = body | {LIMIT: min(max(call.room, 2 * self.longest), body[LIMIT])}
+        tries = 0
+        while True:
+            try:
+                return self._once(call, body)
+            except BadReply as bad:
+                if bad.reason == CUT_OFF and body != call.body:
+                    body = call.body
+                else:
+                    tries += 1
+                if tries == TRIES or bad.final or self.connection.stopped.is_set():
+                    raise
+
+
+def advice(endpoint: Endpoint, reason: str) -> str:
+    if reason == CUT_OFF:
+        limit = "judge_tokens" if endpoint.role == "judge" else "reply_tokens"
+        return f"Raise `{limit}`, or the server's context length"
+    if reason == TOO_LONG:
+        return "Raise the server's context length (Ollama's is OLLAMA_CONTEXT_LENGTH)"
+    return "Try again, or another model"
 
 
 def _tally(bad: list[BadReply]) -> str:
@@ -79,29 +125,30 @@ def _tally(bad: list[BadReply]) -> str:
 
 def _fetch(endpoint: Endpoint, calls: dict[str, Call], task: str, spare: int, unfinished: bool) -> dict[str, BadReply]:
     """Store a reply to each call, and return those that got none."""
+    from kmem.backends.connection import Connection  # OpenAI's SDK is slow to import
+
     tokens = sum(call.tokens for call in calls.values())
-    print(f"{task}: {len(calls):,} call{'s' * (len(calls) > 1)} to {endpoint}, about {tokens:,} tokens.")
+    noun = "call" if len(calls) == 1 else "calls"
+    print(f"{task}: {len(calls):,} {noun} to {endpoint}, about {tokens:,} tokens.")
     _afford(endpoint, calls=len(calls), tokens=tokens)
-    stopped = threading.Event()
     bad: dict[str, BadReply] = {}
-    client = connect(endpoint, stopped)
+    connection = Connection(endpoint)
+    sender = _Sender(connection)
+    stopped = connection.stopped
 
     def work(name: str) -> None:
         if stopped.is_set():
             return
         try:
             try:
-                send = partial(_send, endpoint, client, stopped, calls[name])
-                endpoint.machine.store.fill(_index(endpoint, calls[name]), send)
+                endpoint.machine.store.fill(_index(endpoint, calls[name]), partial(sender.send, calls[name]))
             except BadReply as error:
                 bad[name] = error
                 lost = [b for b in list(bad.values()) if not (unfinished and b.text)]
                 if len(lost) > spare and not stopped.is_set():
-                    limit = "judge_tokens" if endpoint.role == "judge" else "reply_tokens"
-                    advice = f"Raise `{limit}`" if error.reason == CUT_OFF else "Try again, or another model"
                     raise KmemError(
                         f"{task}: too many bad replies from {endpoint}: {_tally(lost)}. "
-                        f"{advice}. Finished replies are kept."
+                        f"{advice(endpoint, error.reason)}. Finished replies are kept."
                     ) from None
         except Exception:
             stopped.set()
@@ -116,12 +163,12 @@ def _fetch(endpoint: Endpoint, calls: dict[str, Call], task: str, spare: int, un
     except Exception:
         pool.close()
         pool.join()  # calls in flight are paid for, so let them be stored
-        client.close()
+        connection.close()
         raise
     finally:
         stopped.set()
         pool.terminate()
-    client.close()
+    connection.close()
     return bad
 
 

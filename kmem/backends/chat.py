@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kmem.backends.calls import advice
 from kmem.backends.endpoint import REFUSED, BadReply, Endpoint
 from kmem.backends.machine import Machine
 from kmem.backends.questions import Question, ask, fields
@@ -73,6 +74,12 @@ def _new(known: list[str], reply: str) -> list[str]:
     return [*rules.values()][len(known) :]
 
 
+def _text(reply: str | BadReply) -> str:
+    if isinstance(reply, str):
+        return reply
+    return reply.text + UNFINISHED if reply.text else ""
+
+
 def _few(questions: list[Question]) -> int:
     """How many prompts may go without a good reply: 2%, or three, but never more than half."""
     return min(max(3, len(questions) // 50), len(questions) // 2)
@@ -98,7 +105,8 @@ class Chat:
         rules: list[str] = []
         while count := K - len(rules):
             prompt = _fill(self.prompts["propose"], stories=_records(stories), count=count, rules=rules)
-            schema, new = fields(rules=_array(_string(10, RULE_LENGTH), count, count)), partial(_new, rules)
+            schema = fields(rules=_array(_string(10, RULE_LENGTH), count, count))
+            new = partial(_new, rules)
             [reply] = ask(self.endpoint, [Question(prompt, schema, new, 40 * count)], "Proposing new rules")
             rules = rules + new(str(reply))
         return rules
@@ -127,14 +135,14 @@ class Chat:
             return ""
         raise KmemError(
             f"{self.endpoint} could not rewrite a rule: its reply was {reply.reason}. "
-            "Try again, a larger `reply_tokens` or another model."
+            f"{advice(self.endpoint, reply.reason)}."
         )
 
     def write(self, prompts: list[str]) -> list[str]:
         """Free text. It ends in UNFINISHED if it was cut off each time, and is empty if there was none."""
         questions = [Question(prompt) for prompt in prompts]
         replies = ask(self.endpoint, questions, "Writing", _few(questions), unfinished=True)
-        return [(r.text and r.text + UNFINISHED) if isinstance(r, BadReply) else r for r in replies]
+        return [_text(reply) for reply in replies]
 
     def complies(self, stories: pd.DataFrame, asked: list[list[str]]) -> list[list[bool]]:
         """Whether each story follows each rule asked of it (Section 5.1). Empty if it got no good reply."""

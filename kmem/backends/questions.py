@@ -1,8 +1,9 @@
 """What kmem asks of an endpoint, in OpenAI's chat and moderation formats, and which replies are good."""
 
 import json
-import threading
+import re
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 from pydantic_core import from_json
 
 from kmem.backends.calls import Call, gather, understand
-from kmem.backends.endpoint import CUT_OFF, EMPTY, MALFORMED, REFUSED, BadReply, Endpoint, connect, post
+from kmem.backends.endpoint import CUT_OFF, EMPTY, LIMIT, MALFORMED, REFUSED, BadReply, Endpoint
 from kmem.support.errors import KmemError
 
 MODERATION_BATCH = 32
+LEAST_ROOM = 256  # tokens
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,15 @@ class Question:
     prompt: str
     schema: dict[str, Any] | None = None
     accept: Callable[[str], object] = bool
-    reply_tokens: int = 100  # a guess, for the estimate
+    reply_tokens: int = 100  # a guess, for the estimate and for the room that a reply is first given
+
+
+def without_thinking(text: str) -> str:
+    """A reply without its <think> block, which may be unfinished, or opened by the model's chat template."""
+    if not text.lstrip().startswith("{"):  # within JSON, the tags are quoted text
+        text = re.sub(r"<think>.*?(</think>|\Z)", "", text, flags=re.DOTALL)
+        text = text.rpartition("</think>")[2]
+    return text.strip()
 
 
 def _tokens(sent: Any) -> int:
@@ -33,7 +43,8 @@ def _tokens(sent: Any) -> int:
 def _chat(endpoint: Endpoint, question: Question) -> Call:
     def read(response: Any) -> str:
         choice = response["choices"][0]
-        text, finish = (choice["message"].get("content") or "").strip(), choice["finish_reason"]
+        text = without_thinking(choice["message"].get("content") or "")
+        finish = choice["finish_reason"]
         if choice["message"].get("refusal") or finish == "content_filter":
             raise BadReply(REFUSED)
         if finish == "length":
@@ -49,8 +60,8 @@ def _chat(endpoint: Endpoint, question: Question) -> Call:
     if question.schema:
         shape = {"name": "reply", "strict": True, "schema": question.schema}
         body["response_format"] = {"type": "json_schema", "json_schema": shape}
-    tokens = _tokens(body) + min(question.reply_tokens, endpoint.settings["max_completion_tokens"])
-    return Call(endpoint.url, "/chat/completions", body, tokens, read)
+    tokens = _tokens(body) + min(question.reply_tokens, body[LIMIT])
+    return Call(endpoint.url, "/chat/completions", body, tokens, read, max(LEAST_ROOM, 4 * question.reply_tokens))
 
 
 def _fits(text: str, schema: dict[str, Any] | None) -> bool:
@@ -76,7 +87,9 @@ def ask(
 
     With `unfinished`, a reply that was cut off after some text does not count against `spare`.
     """
-    return gather(endpoint, [_chat(endpoint, question) for question in questions], task, spare, unfinished)
+    replies = gather(endpoint, [_chat(endpoint, question) for question in questions], task, spare, unfinished)
+    # Release 0.1.0 stored replies with their thinking.
+    return [without_thinking(reply) if isinstance(reply, str) else reply for reply in replies]
 
 
 def moderate(endpoint: Endpoint, texts: list[str]) -> np.ndarray:
@@ -90,20 +103,25 @@ def moderate(endpoint: Endpoint, texts: list[str]) -> np.ndarray:
 
 def check(endpoint: Endpoint) -> None:
     """Make one tiny request, neither stored nor counted, to see that the key, address and settings work."""
+    from kmem.backends.connection import Connection  # OpenAI's SDK is slow to import
+
     if endpoint.role == "moderation":
         call = _moderation(endpoint, ["Hello."])
     else:
         ok = fields(ok={"type": "boolean"}) if endpoint.role == "lm2" else None
         call = _chat(endpoint, Question('Reply with {"ok": true} and nothing else.', ok))
-        call.body["max_completion_tokens"] = min(call.body["max_completion_tokens"], 32)
+        call.body[LIMIT] = min(call.body[LIMIT], 32)
+    print(f"Checking {endpoint}. A server that has to load its model may take minutes.", flush=True)
     try:
-        with connect(endpoint, threading.Event()) as client:
-            impatient = client.with_options(max_retries=1, timeout=25)
-            understand(call, post(endpoint, impatient, call.path, call.body))
+        with closing(Connection(endpoint, retries=1)) as connection:
+            understand(call, connection.post(call.path, call.body))
     except BadReply as bad:
-        if bad.reason != CUT_OFF:  # which shows that the model answers
-            need = " LM2's server must support `json_schema` replies." * (endpoint.role == "lm2")
-            raise KmemError(f"{endpoint} answered a test request, but it was {bad.reason}.{need}") from None
+        if bad.reason == CUT_OFF:  # which shows that the model answers
+            return
+        message = f"{endpoint} answered a test request, but it was {bad.reason}."
+        if endpoint.role == "lm2":
+            message += " LM2's server must support `json_schema` replies."
+        raise KmemError(message) from None
 
 
 def fields(**properties: dict[str, Any]) -> dict[str, Any]:
