@@ -96,25 +96,25 @@ class Connection:
         if self.stopped.is_set() or response.status_code == 429:
             response.headers["x-should-retry"] = "false"
 
-    def _slow_down(self, sent: float, error: openai.RateLimitError) -> bool:
+    def _slow_down(self, error: openai.RateLimitError) -> bool:
         """False if no wait would help."""
         if re.search(f"{_QUOTA}|{_OVER_THE_RATE}", str(error.body)):
             return False
         if not self.pace.gap:
             print(f"{self.endpoint} limits the rate of calls, so kmem is slowing down.", flush=True)
         seconds = re.fullmatch(r"\d+(\.\d+)?", error.response.headers.get("retry-after", ""))
-        return self.pace.refused(sent, float(seconds[0]) if seconds else 0)
+        return self.pace.refused(float(seconds[0]) if seconds else 0)
 
     def _paced(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
         while True:
-            sent = self.pace.wait()
+            self.pace.wait()
             if self.stopped.is_set():
                 raise BadReply("cancelled")
             try:
                 text = self.client.post(path, body=body, cast_to=str)
                 break
             except openai.RateLimitError as error:
-                if not self._slow_down(sent, error):
+                if not self._slow_down(error):
                     raise
         self.pace.answered()
         if len(self.client.api_key) >= 8:  # a shorter one is a dummy such as "x", which stories may well contain

@@ -8,19 +8,18 @@ PATIENCE = 10  # minutes of nothing but refusals, after which the limit is not o
 
 
 class Pace:
-    """The gap that all threads leave between requests. A refusal doubles it, and an answer takes a tenth off."""
+    """The gap that all threads leave between requests. A run of refusals doubles it; an answer takes a tenth off."""
 
     def __init__(self, stopped: threading.Event) -> None:
         self.stopped = stopped
         self.gap = 0.0
         self._turn = threading.Lock()
         self._last_request = 0.0
-        self._last_slowed = 0.0
         self._not_before = 0.0
         self._refused_since: float | None = None
 
-    def wait(self) -> float:
-        """Wait for this thread's turn, or for a stop. Returns the time."""
+    def wait(self) -> None:
+        """Wait for this thread's turn, or for a stop."""
         with self._turn:
             while not self.stopped.is_set():
                 left = max(self._last_request + self.gap, self._not_before) - time.monotonic()
@@ -28,19 +27,18 @@ class Pace:
                     break
                 self.stopped.wait(left)
             self._last_request = time.monotonic()
-            return self._last_request
 
     def answered(self) -> None:
         self.gap *= 0.9
         self._refused_since = None
 
-    def refused(self, sent: float, retry_after: float) -> bool:
-        """Slow down after the refusal of a request that was `sent` at that time. False if waiting is no use."""
+    def refused(self, retry_after: float) -> bool:
+        """Slow down, and pause for longer the longer the refusals have lasted. False if waiting is no use."""
         now = time.monotonic()
-        if sent >= self._last_slowed:  # requests that were in flight together slow the pace once
-            self._last_slowed = now
+        since = self._refused_since
+        if since is None:
+            since = self._refused_since = now
             self.gap = min(max(2 * self.gap, MINUTE / 600), MINUTE)
-        self._not_before = max(self._not_before, now + retry_after)
-        since = self._refused_since or now
-        self._refused_since = since
-        return now + retry_after - since < PATIENCE * MINUTE
+        pause = max(retry_after, min((now - since) / 2, MINUTE))
+        self._not_before = max(self._not_before, now + pause)
+        return now + pause - since < PATIENCE * MINUTE
