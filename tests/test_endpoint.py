@@ -217,7 +217,7 @@ def test_moderation(mock, lm2):
 
 
 def test_a_rate_limit_slows_a_run_which_finishes_and_shows_the_time_left(mock, lm2, capsys):
-    """OpenAI's lowest tier allows 10,000 moderation tokens a minute. These texts take over ten of the mock's minutes."""
+    """OpenAI's lowest tier allows 10,000 moderation tokens a minute. These texts take ten of the mock's minutes."""
     mock.answer = rate_limited(10_000, pace.MINUTE)
     texts = [f"Story {i} {'fine' if i % 7 else FLAGGED}".ljust(160, ".") for i in range(32 * 80)]
     assert moderate(lm2("moderation", concurrency=8), texts).tolist() == [FLAGGED in text for text in texts]
