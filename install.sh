@@ -115,4 +115,6 @@ if [ "$(uname -s)" = Linux ]; then
   torch="torch===$(installed_torch)"  # or pip, failing to fetch one of its libraries, would swap it for PyPI's
 fi
 "$python" -m pip install --quiet --constraint constraints.txt --editable . "$torch"
+# Only its prompts are read, for the `paper` profile's judge, so its many dependencies are left out.
+"$python" -m pip install --quiet --no-deps prometheus-eval==0.1.20
 cksum "$here/pyproject.toml" "$here/constraints.txt" >.venv/installed

@@ -14,6 +14,7 @@ from kmem.backends import calls, connection, endpoint, pace
 from kmem.backends.endpoint import Endpoint
 from kmem.backends.questions import Question, ask, check, fields, moderate
 from kmem.params import Params
+from kmem.run import notebooks, preflight
 from kmem.support.errors import KmemError
 
 KEY = "sk-made-up-0123456789"
@@ -144,6 +145,24 @@ def test_caps_refuse_a_batch_before_its_first_call(mock, lm2):
     with pytest.raises(KmemError, match="max_tokens"):
         ask(lm2(max_tokens=200), numbered(6), "Asking")
     assert len(mock.requests) == 3
+
+
+def test_caps_are_on_a_whole_run(mock, monkeypatch, tmp_path):
+    monkeypatch.setattr(preflight, "check", lambda p, machine: None)
+    values = {"corpus": "sample", "run_dir": tmp_path / "run", "lm2": "model", "lm2_url": mock.url, "max_calls": 5}
+
+    def notebook(name, count):
+        run = notebooks.start(name, {name: str(value) for name, value in values.items()})
+        ask(Endpoint.from_params(run.p, run.machine, "lm2"), numbered(count), "Asking")
+        run.finish()
+
+    notebook("01_data", 2)
+    notebook("02_init", 4)
+    with pytest.raises(KmemError, match="6 calls, and max_calls is 5"):
+        notebook("03_em", 6)
+    for name, count in (("01_data", 2), ("02_init", 4), ("03_em", 6)):  # a second run counts from zero
+        notebook(name, count)
+    assert len(mock.requests) == 6
 
 
 def test_caps_count_retries_and_hidden_tokens(mock, lm2, machine):

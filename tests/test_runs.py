@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import standins
 import whole
-from servers import llama_server, mock_server
+from servers import llama_server, mock_server, rate_limited
 from whole import KMEM, ROOT, call
 
 import kmem
@@ -56,7 +56,7 @@ def test_a_cell_is_empty_only_for_want_of_a_model(project):
 def test_two_test_learners_give_no_interval_and_no_verdict_on_a_difference(project):
     claims = pd.read_csv(project / "runs/quick/tables/claims.csv")
     assert pd.read_csv(project / "runs/quick/tables/table_02.csv").low.isna().all()
-    assert set(claims.verdict[claims.target.str.match("above|below")]) == {"no verdict"}
+    assert set(claims.verdict[claims.comparison.str.contains(" minus ")]) == {"no verdict"}
 
 
 def test_a_second_run_computes_nothing(project, tiny_hub):
@@ -193,11 +193,14 @@ def test_a_bad_parameter_is_refused_before_torch_loads(tmp_path):
 
 @pytest.mark.parametrize("real", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["mock", "llama.cpp"])
 def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_path, tiny_hub, real):
-    """LM2 and the judge are behind a server. The corpus is a file of hostile text."""
+    """LM2, the judge and moderation are behind servers that limit the rate. The corpus is a file of hostile text."""
     key, hostile = "sk-never-write-this-down", r" =1 <script>x</script> $a_b$ \end{ {{ 7 }} <|eot_id|>"
     stories = pd.read_csv(ROOT / "kmem/data/sample.csv")
     stories.assign(story=stories.story.str[:30] + hostile).to_csv(tmp_path / "corpus.csv", index=False)
     with llama_server() if real else mock_server() as chat, mock_server() as mock:
+        mock.answer = rate_limited(tokens=1000, window=2)
+        if not real:
+            chat.answer = rate_limited(tokens=20_000, window=1)
         values = {
             "lm1": standins.make_llama(tmp_path / "llama"),
             "luar_crud": standins.make_luar(tmp_path / "crud"),
@@ -217,6 +220,10 @@ def test_the_paper_profile_runs_with_only_names_addresses_and_scale_changed(tmp_
         said = call(tmp_path, *KMEM, "run", "paper", *overrides, env=tiny_hub | keys)
     whole.assert_complete(run := tmp_path / "runs/paper")
     assert said.index("expect up to") < said.index("Moderating") and whole.summary(run)["not_run"] == {}
+    if not real:
+        sent = [json.dumps(request.body) for request in (*chat.requests, *mock.requests)]
+        announced = int(re.search(r"expect up to ([\d,]+) calls", said)[1].replace(",", ""))
+        assert len(set(sent)) <= announced + 3 and len(set(sent)) < len(sent)  # some were refused, and sent again
     table = pd.read_csv(run / "tables/table_02.csv")
     assert set(table.metric[table.value.isna()]) == ({"win_rate"} if real else set())  # it gives no verdict
     assert "&lt;script&gt;" in (report := (run / "report.html").read_text()) and "<script" not in report

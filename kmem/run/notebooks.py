@@ -155,6 +155,7 @@ class Run:
             "stages": store.seconds,
             "revisions": self.machine.revisions,
             "served": sorted(self.machine.served),
+            "spent": self.machine.spent,
         }
         with self.folder.held():
             for name, checksum in self.models_used.items():
@@ -179,4 +180,7 @@ def start(notebook: str, namespace: dict[str, Any]) -> Run:
 
         preflight.check(p, Machine.from_params(p))
     run.folder.claim(RESERVED)
+    earlier = [record for name, record in run._records().items() if name < notebook]
+    if earlier:  # max_calls and max_tokens cap the whole run
+        run.machine.spent.update(earlier[-1]["spent"])
     return run
