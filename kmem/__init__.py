@@ -13,6 +13,7 @@ _PUBLIC = {
     "Model": "model",
     "compare": "run.scores",
     "fit": "run.models",
+    "label": "run.models",
     "load": "run.models",
     "loglikelihood": "engine.scoring",
     "read_stories": "corpus.reading",

@@ -75,7 +75,7 @@ def rewrite_rules(last: Model, scores: np.ndarray, lm2: LM2) -> tuple[list[str],
     record = []
     for k, old in enumerate(last.texts):
         exemplars = last.stories.iloc[np.argsort(-scores[:, k], kind="stable")[: last.p.exemplars]]
-        new = old if last.p.freeze_rules else lm2.rewrite(exemplars, rules[:k] + rules[k + 1 :])
+        new = old if last.p.freeze_rules else lm2.rewrite(exemplars, rules[:k] + rules[k + 1 :], old, last.stories)
         if new == old:
             outcome = "unchanged"
         elif not new or new.casefold() in map(str.casefold, rules):
@@ -124,9 +124,14 @@ def best(models: list[Model], lm2: LM2) -> Model:
     return replace(kept, passes=models[-1].passes, fit=rule_fit(kept, lm2))
 
 
-def rule_fit(model: Model, lm2: LM2) -> np.ndarray:
-    """(rules, 2): how often LM2 finds each rule in a sample of the stories given it, and of the others."""
+def reading(model: Model, lm2: LM2) -> pd.DataFrame:
+    """Every rule that LM2 finds in each of a fixed sample of the training stories."""
     sample = model.stories.sample(frac=1, random_state=0).head(model.p.fit_stories).sort_index()
-    given = model.z.loc[sample.index].to_numpy()
-    found = pd.DataFrame(lm2.label(sample, model.texts, len(model.texts)), dtype=float)
+    return pd.DataFrame(lm2.label(sample, model.texts, len(model.texts)), sample.index, model.z.columns)
+
+
+def rule_fit(model: Model, lm2: LM2) -> np.ndarray:
+    """(rules, 2): how often LM2 finds each rule in the stories that were given it, and in the others."""
+    found = reading(model, lm2).astype(float)
+    given = model.z.loc[found.index]
     return np.stack([found.where(given).mean(), found.where(~given).mean()], axis=1)

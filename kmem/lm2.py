@@ -39,6 +39,11 @@ class LM2:
         """(stories, rules) booleans: the rules that each story follows, `most` at the most."""
         return self.store.get(answer, self.backend, "label", stories[SEEN], rules, most)
 
-    def rewrite(self, exemplars: pd.DataFrame, others: list[str]) -> str:
-        """A rule that the exemplars share and the other rules do not cover (Section 3.2.1). May be empty."""
+    def rewrite(self, exemplars: pd.DataFrame, others: list[str], old: str, corpus: pd.DataFrame) -> str:
+        """A rule that the exemplars share and the other rules do not cover (Section 3.2.1). May be empty.
+
+        As in the paper, a chat model sees neither the old rule nor the rest of the corpus.
+        """
+        if isinstance(self.backend, Catalogue):
+            return self.store.get(answer, self.backend, "rewrite", exemplars[SEEN], others, old, corpus.story.tolist())
         return self.store.get(answer, self.backend, "rewrite", exemplars[SEEN], others)

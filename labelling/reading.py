@@ -30,7 +30,9 @@ def discover(chat: Chat, train: pd.DataFrame, sittings: int) -> list[list[str]]:
     questions = []
     for start in range(0, sittings * SITTING, SITTING):
         sample = shuffled[start : start + SITTING].to_dict("records")
-        prompt = chat.prompts["propose"].render(quote=quote, stories=sample, count=NEW_RULES, rules=[*catalogue.entries()])
+        prompt = chat.prompts["propose"].render(
+            quote=quote, stories=sample, count=NEW_RULES, rules=[*catalogue.entries()]
+        )
         questions.append(Question(prompt, schema))
     return [json.loads(str(reply))["rules"] for reply in ask(chat.endpoint, questions, "Looking for new rules")]
 

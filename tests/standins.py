@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from kmem.backends import hub
+from kmem.backends import classifier, hub
 
 
 def make_luar(folder, width=16, seed=0):
@@ -92,6 +92,8 @@ def make_hub(folder):
             continue
         torch.manual_seed(0)
         size = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "max_position_embeddings": 514}
+        if name == classifier.ENCODER:
+            size["hidden_size"] = classifier.WIDTH
         config = RobertaConfig(num_hidden_layers=layers.get(name, 1), id2label={0: "entailment", 1: "other"}, **size)
         model = (RobertaForSequenceClassification if "toxic" in name or "deberta" in name else RobertaModel)(config)
         if "toxic" in name:

@@ -10,12 +10,11 @@ import tiny
 from whole import ROOT
 
 from kmem import em, traits
-from kmem.backends.catalogue import Catalogue, entries
 from kmem.backends.machine import Machine
 from kmem.beyond import controls, personal, plus, selection
 from kmem.corpus import splits
 from kmem.engine import loading
-from kmem.evaluation import bertscore, writers
+from kmem.evaluation import bertscore, evidence, metrics, writers
 from kmem.lm1 import LM1
 from kmem.lm2 import LM2
 from kmem.support.store import Store
@@ -185,11 +184,26 @@ def test_selection_never_returns_a_training_story_or_a_rule(setting, monkeypatch
         assert best[["text", "passed"]].iloc[0].tolist() == expected
 
 
-def test_the_real_classifier_finds_the_planted_styles(machine):
-    from sklearn.metrics import roc_auc_score
+def test_the_evidence_counts_what_lm2_finds(setting, monkeypatch):
+    _, data, _, lm2 = setting
+    models = em.iterate(first_model(*setting), data, lm2)
+    model = models[-1]
+    first_exemplars = model.kept.rewrites[0]["exemplars"]
 
-    sample = pd.read_csv(splits.SAMPLE)
-    truth, rule = sample.styles.str.get_dummies(";"), {entry["id"]: text for text, entry in entries().items()}
-    logits = Catalogue(machine, "").logits(sample.story.tolist(), [rule[style] for style in truth])
-    assert roc_auc_score(truth, logits) > 0.85
-    assert len(sample) >= 800 and sample.learner.nunique() >= 60 and sample.kanji.nunique() >= 120
+    def label(_, stories, rules, most):  # only the first rule's exemplars follow it, and nothing follows another
+        return np.c_[stories.index.isin(first_exemplars), np.zeros((len(stories), len(rules) - 1), bool)]
+
+    monkeypatch.setattr(LM2, "label", label)
+    [row] = evidence.by_iteration(models, lm2).itertuples()
+    assert row.exemplars_on_rule == 1 / 4 and row.any_story_on_rule == pytest.approx(8 / len(data.train) / 4)
+    examples = evidence.clearest(model, lm2)
+    assert examples.rule.tolist() == [1, 1] and set(examples.index) <= set(first_exemplars)
+    assert model.z.loc[examples.index, 1].all()
+
+
+def test_loops_and_matched_lengths():
+    assert metrics.loops("The tree is a tree. " * 3) and not metrics.loops("The tree is a tree. " * 2)
+    stories = pd.DataFrame(index=[4, 7])
+    rows = {"a": writers.table(stories, ["one two three", "one"]), "b": writers.table(stories, ["x y", "x y z"])}
+    matched = controls.matched_length(stories, rows)
+    assert [table.text.tolist() for table in matched.values()] == [["one two", "one"], ["x y", "x"]]

@@ -1,9 +1,10 @@
-"""The keyless stand-in for LM2: a fixed list of rules, and a classifier trained on their examples.
+"""The keyless stand-in for LM2: a fixed list of rules, which it can choose among but not add to.
 
-It can only choose among its rules. It never writes a new one.
+Koohii's training and validation stories have a large model's recorded labels. Any other text is read by a classifier
+that was trained on those.
 """
 
-import re
+import hashlib
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -11,60 +12,46 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
-from scipy.special import expit, logit
+from scipy.special import bdtrc, logit
 
-from kmem.backends import encoders
-from kmem.backends.encoders import Encoder
+from kmem.backends import classifier, encoders
 from kmem.backends.machine import Machine
-from kmem.support import progress, store
+from kmem.params import MOST_RULES
+from kmem.support import store
+from kmem.support.errors import KmemError
 from kmem.support.files import PACKAGE
 from kmem.traits import followed
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-LENIENCE = 1.0  # an example shows one rule alone, and so more plainly than a real story does
+RULES = PACKAGE / "data/catalogue.yaml"
+LABELS = PACKAGE / "data/koohii_labels.csv"
+WEIGHTS = PACKAGE / "data/classifier.safetensors"
+SCORES = PACKAGE / "data/classifier_scores.csv"
+RECOGNISED = 0.7  # the least F1, by cross-validation on training learners
+BY_CHANCE = 0.05  # how often exemplars that were drawn at random may change a rule
 
 
 @cache
 def entries() -> dict[str, dict[str, Any]]:
-    """Each rule's text, with its id, question, hypothesis and model-written examples."""
-    return {entry["rule"]: entry for entry in yaml.safe_load((PACKAGE / "data/catalogue.yaml").read_bytes())}
+    """By each rule's text: its id, what it is about and means, a question and a hypothesis."""
+    return {entry["rule"]: entry for entry in yaml.safe_load(RULES.read_bytes())}
 
 
-def _examples() -> list[list[str]]:
-    return [entry["examples"] for entry in entries().values()]
+def story_hash(story: str) -> str:
+    return hashlib.sha256(" ".join(story.split()).encode(errors="replace")).hexdigest()[:16]
 
 
-def _marks(text: str) -> list[str]:
-    """A story's words and punctuation, with its first word and the kinds of character in it."""
-    words = re.findall(r"[a-z]+|[^\w\s]", text.lower().replace("“", '"').replace("”", '"'))
-    kinds = {"CAPITALS": r"\b[A-Z]{3}", "Name": r"[a-z,] [A-Z][a-z]", "digit": r"\d", "kana": "[぀-ヿ]"}
-    kinds |= {"kanji": "[一-鿿]", "short": r"^(\S+\s+){0,7}\S+$", "long": r"^(\S+\s+){45}"}
-    return [*words, f"^{words[:1]}", *(f"<{kind}>" for kind, pattern in kinds.items() if re.search(pattern, text))]
+@cache
+def recorded() -> pd.DataFrame:
+    """The large model's labels: booleans by story hash and rule."""
+    ids = pd.read_csv(LABELS, index_col="story_hash", dtype=str).model_labelled_rules.str.get_dummies(" ")
+    return pd.DataFrame({rule: ids[entry["id"]] == 1 for rule, entry in entries().items()})
 
 
-_trained: dict[str, Any] = {}
-
-
-def catalogue_logits(encoder: Encoder, examples: list[list[str]], texts: list[str]) -> np.ndarray:
-    """(texts, rules) log-odds, from one logistic regression a rule on marks and sentence vectors."""
-    from sklearn import clone
-    from sklearn.feature_extraction.text import CountVectorizer
-    from sklearn.linear_model import LogisticRegression
-
-    def features(marks: Any, stories: list[str]) -> np.ndarray:
-        return np.hstack([marks.transform(stories).toarray(), 4 * encoders.sentence_vectors(encoder, stories)])
-
-    if (key := store.digest(encoder, examples)) not in _trained:
-        flat = [story for stories in examples for story in stories]
-        owner = np.repeat(np.arange(len(examples)), [len(stories) for stories in examples])
-        marks = CountVectorizer(analyzer=_marks, binary=True, min_df=2).fit(flat)
-        with progress.muted():
-            x = features(marks, flat)
-        model = LogisticRegression(C=0.1, class_weight="balanced", solver="liblinear", random_state=0)
-        _trained[key] = marks, [clone(model).fit(x, owner == k) for k in range(len(examples))]
-    marks, models = _trained[key]
-    x = features(marks, texts)
-    return np.stack([model.decision_function(x) for model in models], 1) + LENIENCE
+@cache
+def recognised() -> list[str]:
+    """The rules that the classifier can be trusted with."""
+    f1 = pd.read_csv(SCORES, index_col="id").cross_validated_f1
+    return [rule for rule, entry in entries().items() if f1[entry["id"]] >= RECOGNISED]
 
 
 def hypothesis(rule: str) -> str:
@@ -78,37 +65,51 @@ def hypothesis(rule: str) -> str:
 class Catalogue:
     machine: Machine = field(compare=False, repr=False)
     checker: str  # the entailment model, which labels a rule that is not in the catalogue
-    contents: str = field(default_factory=lambda: store.digest(entries()))
+    offers_all: bool = False  # even the rules that the classifier is poor at
+    contents: str = field(default_factory=lambda: store.digest(RULES, LABELS, WEIGHTS, SCORES))
     name: str = "catalogue"
 
     def logits(self, texts: list[str], rules: list[str]) -> np.ndarray:
-        """(texts, rules) log-odds that a text follows a rule."""
-        encoder = Encoder(self.machine.locate(ENCODER), self.machine.device)
-        classify = partial(self.machine.store.get, catalogue_logits, encoder, _examples())
-        found = pd.DataFrame(store.in_parts(classify, texts, 2048, "Labelling"), columns=list(entries()))
+        """(texts, rules) scores, positive where a text follows a rule. Of recorded labels, the rarest is highest."""
+        labels = recorded().reindex(list(map(story_hash, texts))).reset_index(drop=True).astype(float)
+        scores = (2 * labels - 1) * (1 - recorded().mean())
+        unknown = labels.index[labels.isna().any(axis=1)]
+        if len(unknown):
+            encoder = encoders.Encoder(self.machine.locate(classifier.ENCODER), self.machine.device)
+            classify = partial(self.machine.store.get, classifier.logits, encoder, WEIGHTS)
+            scores.loc[unknown] = np.array(store.in_parts(classify, [texts[n] for n in unknown], 2048, "Labelling"))
         for rule in set(rules) - entries().keys():
             pairs = [(text, hypothesis(rule)) for text in texts]
-            found[rule] = logit(encoders.entailment(self.machine, self.checker, pairs))
-        return found[rules].to_numpy()
+            scores[rule] = logit(encoders.entailment(self.machine, self.checker, pairs))
+        scores.loc[[not text.strip() for text in texts]] = -1.0
+        return scores[rules].to_numpy()
+
+    def _offered(self, texts: list[str]) -> list[str]:
+        if self.offers_all or all(story_hash(text) in recorded().index for text in texts):
+            return list(entries())
+        return recognised()
+
+    def most_rules(self, stories: pd.DataFrame) -> int:
+        return min(MOST_RULES, len(self._offered(stories.story.tolist())))
 
     def propose(self, stories: pd.DataFrame, K: int) -> list[str]:
-        rules: list[str] = []
-        for _ in range(K):
-            rules.append(self.rewrite(stories, rules))
-        return rules
+        """The rules that most of these stories follow. Ties go to the rule that is commoner on Koohii."""
+        rules = self._offered(stories.story.tolist())
+        if len(rules) < K:
+            raise KmemError(f"The catalogue recognises {len(rules)} rules in such stories. Lower K, or give `rules`.")
+        counts = (self.logits(stories.story.tolist(), rules) > 0).sum(0) + recorded()[rules].mean()
+        return counts.nlargest(K).index.tolist()
 
     def label(self, stories: pd.DataFrame, rules: list[str], most: int) -> np.ndarray:
         return followed(self.logits(stories.story.tolist(), rules), most)
 
-    def rewrite(self, exemplars: pd.DataFrame, others: list[str]) -> str:
-        """The rule that fits the exemplars best, discounted by its greatest correlation with another rule."""
-        rules = list(entries())
-        fit = expit(self.logits(exemplars.story.tolist(), rules)).mean(0)
-        alike = np.corrcoef(self.logits([story for stories in _examples() for story in stories], rules).T)
-        overlap = alike[:, [rules.index(rule) for rule in others if rule in rules]].max(1, initial=0)
-        return rules[np.where(np.isin(rules, others), -1, fit * (1 - overlap)).argmax()]
+    def rewrite(self, exemplars: pd.DataFrame, others: list[str], old: str, corpus: list[str]) -> str:
+        """The old rule, unless another is more striking in the exemplars, and too striking for chance.
 
-
-def story_hash(story: str) -> str:
-    import hashlib
-    return hashlib.sha256(" ".join(story.split()).encode()).hexdigest()[:16]
+        A rule is as striking as its count in the exemplars is unlikely, given its share of the whole corpus.
+        """
+        rules = [old, *(rule for rule in self._offered(corpus) if rule not in (old, *others))]
+        found = pd.DataFrame(self.logits(corpus, rules) > 0, corpus)
+        counts = found[~found.index.duplicated()].loc[exemplars.story].sum().to_numpy()
+        chance = bdtrc(counts - 1, len(exemplars), found.mean().to_numpy())
+        return rules[chance.argmin()] if chance.min() < BY_CHANCE / len(rules) else old

@@ -13,7 +13,7 @@ from kmem.backends.calls import advice
 from kmem.backends.endpoint import REFUSED, BadReply, Endpoint
 from kmem.backends.machine import Machine
 from kmem.backends.questions import Question, ask, fields
-from kmem.params import Params
+from kmem.params import MOST_RULES, Params
 from kmem.prompts import Template
 from kmem.support.errors import KmemError
 
@@ -99,6 +99,9 @@ class Chat:
     @property
     def name(self) -> str:
         return self.endpoint.model
+
+    def most_rules(self, stories: pd.DataFrame) -> int:
+        return MOST_RULES
 
     def propose(self, stories: pd.DataFrame, K: int) -> list[str]:
         """K different rules. A reply that adds none is a bad one, so there are K rounds at the most."""

@@ -17,7 +17,7 @@ from kmem.lm2 import LM2
 from kmem.model import Model
 from kmem.params import Params
 
-NOTE = "on the model-written sample, with four styles given and four hidden"
+NOTE = "on the model-written sample, with four styles given and four hidden, all of which the labeller knows"
 
 
 def setting(p: Params, machine: Machine) -> tuple[Params, splits.Data, pd.DataFrame]:
@@ -50,7 +50,9 @@ def search(p: Params, machine: Machine) -> tuple[pd.DataFrame, pd.DataFrame]:
     AUC is on validation learners, and is the mean over all planted styles. A style with no rule scores 0.5.
     """
     p, data, truth = setting(p, machine)
-    lm1, lm2 = LM1.from_params(p, machine), LM2.from_params(p, machine)
+    lm1 = LM1.from_params(p, machine)
+    labeller = catalogue.Catalogue(machine, p.checker, offers_all=True)
+    lm2 = LM2(labeller, machine.store)
     rng, styles = np.random.default_rng(p.seed), list(truth.columns)
     hidden = list(rng.choice(styles, len(styles) // 2, replace=False))
     decoys = rng.choice([rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False)
@@ -84,7 +86,7 @@ def search(p: Params, machine: Machine) -> tuple[pd.DataFrame, pd.DataFrame]:
         for metric, values in (("auc_before", before), ("auc_after", after), ("auc_gain", minus(after, before))):
             rows.append((name, metric, *estimate(values)))
     for metric, known in (("auc_before", first), ("auc_after", styles)):
-        values = auc(known, catalogue.Catalogue(machine, p.checker).logits(stories.story.tolist(), known))
+        values = auc(known, labeller.logits(stories.story.tolist(), known))
         rows.append(("planted: classifier alone", metric, *estimate(values)))
     table = pd.DataFrame(rows, columns=intervals.COLUMNS[:5]).assign(published=np.nan, note=NOTE)
     marks = dict.fromkeys(styles, " (given)") | dict.fromkeys(hidden, " (hidden)")

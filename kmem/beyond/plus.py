@@ -13,7 +13,7 @@ from kmem.corpus.splits import Data
 from kmem.lm1 import LM1
 from kmem.lm2 import LM2
 from kmem.model import Model
-from kmem.params import MOST_RULES, Params
+from kmem.params import Params
 
 
 class Plus(Model):
@@ -37,7 +37,8 @@ def fit(p: Params, data: Data, lm1: LM1, lm2: LM2) -> Model:
 
 def first_rules(p: Params, train: pd.DataFrame, lm2: LM2) -> list[str]:
     """Of a larger pool of rules, the K on which learners differ most, given the kanji."""
-    pool = em.first_rules(p.model_copy(update={"K": min(p.K * p.plus_pool, MOST_RULES)}), train, lm2)
+    size = max(p.K, min(p.K * p.plus_pool, lm2.backend.most_rules(train)))
+    pool = em.first_rules(p.model_copy(update={"K": size}), train, lm2)
     if len(pool) == p.K:
         return pool
     fitted = traits.fit(train, lm2.label(train, pool, p.rules_per_story), None)

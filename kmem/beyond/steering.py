@@ -1,23 +1,21 @@
 """Are a model's rules real? Whether asking for one changes what is written, and how far they overlap."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
+from kmem.beyond.selection import Selector
 from kmem.evaluation import compliance, intervals
 from kmem.evaluation.metrics import ratio
 from kmem.model import Model
 
-Write = Callable[[pd.DataFrame, list[list[str]]], list[str]]
 
-
-def steering(model: Model, stories: pd.DataFrame, write: Write) -> pd.DataFrame:
+def steering(model: Model, stories: pd.DataFrame, selector: Selector) -> pd.DataFrame:
     """How often each rule is followed when asked for alone, and when none is. Intervals are over kanji."""
     p = model.p
     kanji = stories.drop_duplicates("kanji").sample(frac=1, random_state=p.seed).head(p.steer_kanji)
     prompts = [[rule] for rule in model.texts] + [[]]
-    texts = write(pd.concat([kanji] * len(prompts)), [rules for rules in prompts for _ in kanji.index])
+    asked = [rules for rules in prompts for _ in kanji.index]
+    texts = selector.best(model.lm1, pd.concat([kanji] * len(prompts)), asked).text.tolist()
     *guided, free = np.reshape(texts, (len(prompts), len(kanji))).tolist()
     pairs = [(text, rule) for rule, own in zip(model.texts, guided) for text in (*own, *free)]
     found = compliance.entailed(model.lm1.machine, p.checker, pairs).reshape(len(model.texts), 2, -1)

@@ -88,6 +88,8 @@ class Scorer:
             own["keyword_coverage"] = ratio([not keywords.missing(*pair) for pair in zip(texts, wanted)])
             own["diversity"] = metrics.novelty(stories, written.text)
             own["copied"] = ratio([keywords.copies(text, known) for text in texts])
+            ended = written.get("ended", True)
+            own["looping_or_cut_off"] = ratio(np.where(ended, list(map(metrics.loops, texts)), True))
             own["empty"] = ratio(written.text == "")
             if "passed" in written:
                 own["none_passed"] = ratio(~written.passed)

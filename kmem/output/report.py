@@ -44,7 +44,7 @@ def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
         "Its writers are more practised and more alike than the site's average.",
         "sample": "The bundled sample. Its stories are model-written, and say nothing of real learners.",
     }
-    keyless = "A stand-in: a fixed catalogue of rules with a small classifier"
+    keyless = "A stand-in: a fixed catalogue, with a large model's recorded labels on Koohii and a classifier elsewhere"
     scale = ", ".join(f"{count:,} {split}" for split, count in sizes.items()) if sizes else "Not yet counted"
     return [
         ("Corpus", corpus.get(run["corpus"], f"The file {run['corpus']}"), "148,411 Koohii stories, not released"),

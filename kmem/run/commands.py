@@ -79,9 +79,9 @@ def deck(args: Namespace) -> None:
     write_deck(notes, args.output)
     picture.write(figures.png(figures.leanings(teacher.style.table)), png)
     print(teacher.style.summary)
-    for k, row in enumerate(teacher.style.table.itertuples()):
+    for row in teacher.style.table.itertuples():
         chances = f"You {row.you:.0%} ({row.low:.0%} to {row.high:.0%}), others {row.population:.0%}"
-        print(f"{k + 1:3}. {row.rule}  {chances}")
+        print(f"{row.Index + 1:3}. {row.rule}  {chances}")
         if row.your_example:
             print(f"     {row.your_example}")
     kinds = ", ".join(f"{count:,} {source}" for source, count in notes.source.value_counts().items())

@@ -64,7 +64,9 @@ def of_run(p: Params, stories: pd.DataFrame, everyone: pd.DataFrame) -> list[Use
     for K in (p.K, *p.ablate_K):
         uses += _em(p, train, K)
 
-    selections = held * len(KNOWN) + p.K * p.steer_kanji  # EM+ knowing no stories is the EM+ row itself
+    uses.append(_lm2(p.iterations * (min(train, p.fit_stories) + p.K * p.exemplars), p.K))  # each iteration's evidence
+
+    selections = held * len(KNOWN) + 2 * p.K * p.steer_kanji  # EM+ knowing no stories is the EM+ row itself
     verdicts = 2 * held * (JUDGED_ROWS + len(p.ablate_K))  # in both orders
     return [
         *uses,

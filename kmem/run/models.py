@@ -1,10 +1,14 @@
-"""Fitting a model, and finding one that was fitted: `kmem.fit` and `kmem.load`."""
+"""Fitting a model, finding one that was fitted, and labelling: `kmem.fit`, `kmem.load` and `kmem.label`."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from kmem import em, saving
+from kmem.backends import catalogue
 from kmem.backends.machine import Machine
 from kmem.beyond import plus
 from kmem.corpus import splits
@@ -14,6 +18,7 @@ from kmem.model import Model
 from kmem.params import Hardware, Params, project, stored
 from kmem.run import settings
 from kmem.support.errors import KmemError
+from kmem.support.store import Store
 
 FOLDERS = {"EM": "em_model", "EM+": "model"}  # in a run
 KINDS: dict[str, type[Model]] = {"EM": Model, "EM+": plus.Plus}
@@ -85,3 +90,15 @@ def load(run: str | Path | None = None, name: str = "EM", **hardware: Any) -> Mo
     except (ValueError, LookupError, TypeError):
         p = stored(here)  # `saving.load` says that the record is damaged
     return saving.load(folder, Machine.from_params(p), KINDS)
+
+
+def label(stories: Iterable[str]) -> pd.DataFrame:
+    """Which rules each story follows: booleans, with a column for each id that the catalogue can recognise."""
+    texts = [] if isinstance(stories, str | pd.DataFrame) else list(stories)
+    if isinstance(stories, str | pd.DataFrame) or not all(isinstance(text, str) for text in texts):
+        raise KmemError('Give a list of texts, as in kmem.label(["A person rests by a tree."]).')
+    p = settings.resolve({})
+    rules = catalogue.recognised()
+    scores = catalogue.Catalogue(Machine.choose(Store(p.cache())), p.checker).logits(texts, rules)
+    index = stories.index if isinstance(stories, pd.Series) else None
+    return pd.DataFrame(scores > 0, index, [catalogue.entries()[rule]["id"] for rule in rules])

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from kmem.backends import hub, memory, questions
-from kmem.backends.catalogue import ENCODER
+from kmem.backends.classifier import ENCODER
 from kmem.backends.endpoint import Endpoint
 from kmem.backends.machine import Machine
 from kmem.corpus import splits

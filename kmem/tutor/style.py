@@ -23,24 +23,34 @@ class Style:
     summary: str
 
 
+def _by_classifier(model: Model) -> list[str]:
+    """The rules that the catalogue's classifier can find in a learner's stories. If none, LM1 scores them all."""
+    return [rule for rule in model.texts if rule in catalogue.recognised()]
+
+
 def evidence(model: Model, stories: pd.DataFrame) -> np.ndarray:
-    """(stories, rules) scores, positive where a story follows a rule."""
-    if model.lm2_name == "catalogue":
-        return catalogue.Catalogue(model.lm1.machine, model.p.checker).logits(stories.story.tolist(), model.texts)
-    return plus.gain(model, stories)
+    """(stories, rules) scores: positive where a story follows a rule, and minus infinity if that cannot be told."""
+    rules = _by_classifier(model)
+    if not rules:
+        return plus.gain(model, stories)
+    scores = catalogue.Catalogue(model.lm1.machine, model.p.checker).logits(stories.story.tolist(), rules)
+    return pd.DataFrame(scores, columns=rules).reindex(columns=model.texts, fill_value=-np.inf).to_numpy()
 
 
 def style(model: Model, stories: pd.DataFrame, liked: Sequence[str] = ()) -> Style:
     """With no stories, each liked rule counts as if three stories had followed it."""
     traits = model.traits
     read = stories
-    if model.lm2_name != "catalogue" and len(stories) > LM1_STORIES:
+    if not _by_classifier(model) and len(stories) > LM1_STORIES:
         read = stories.sample(LM1_STORIES, random_state=0)
     examples = np.full(len(model.texts), "")
+    told = np.ones(len(model.texts), bool)
     if len(read):
         scores = evidence(model, read)
         z = followed(scores, model.p.rules_per_story)
         h, spread = traits.of_learner(read.kanji, z)
+        told = np.isfinite(scores).any(0)
+        h[~told] = traits.h.mean().to_numpy()[~told]
         clearest = np.where(z, scores, -np.inf).argmax(0)
         examples = np.where(z.any(0), read.story.to_numpy()[clearest], "")
         basis = f"{len(read):,} of your {len(stories):,} stories"
@@ -65,7 +75,10 @@ def style(model: Model, stories: pd.DataFrame, liked: Sequence[str] = ()) -> Sty
     )
     centres = clustering.cluster(model.lm1.machine.store, traits.h, model.p.covariance, model.p.seed).centres
     cluster = ((centres - h) ** 2).sum(axis=1).idxmin()
-    return Style(h, table, f"Based on {basis}. Your nearest learner cluster is {cluster} of {len(centres)}.")
+    summary = f"Based on {basis}. Your nearest learner cluster is {cluster} of {len(centres)}."
+    if not told.all():
+        summary += f" Of the {len(told)} rules, {told.sum()} can be told from a story's text, and are shown."
+    return Style(h, table[told], summary)
 
 
 def question(rule: str) -> str:

@@ -1,0 +1,33 @@
+"""Whether a model's rules describe their stories, by LM2's reading of them."""
+
+import numpy as np
+import pandas as pd
+
+from kmem import em
+from kmem.lm2 import LM2
+from kmem.model import Model
+
+
+def clearest(model: Model, lm2: LM2, count: int = 2) -> pd.DataFrame:
+    """For each rule, of its stories in which LM2 finds it, those that it explains best beside the other rules."""
+    assert model.scores is not None
+    found = em.reading(model, lm2)
+    lead = pd.DataFrame(model.scores - model.scores.mean(1, keepdims=True), model.stories.index, model.z.columns)
+    lead = lead.where(model.z).loc[found.index].where(found)
+    best = [(rule, story) for rule in lead for story in lead[rule].dropna().nlargest(count).index]
+    examples = model.stories.loc[[story for _, story in best], ["learner", "kanji", "story"]]
+    examples.insert(0, "rule", [rule for rule, _ in best])
+    return examples
+
+
+def by_iteration(models: list[Model], lm2: LM2) -> pd.DataFrame:
+    """Means over the rules: their fit, and how often the exemplars, and any story, follow the rule being rewritten."""
+    rows = []
+    for last, model in zip(models, models[1:]):
+        exemplars = [rewrite["exemplars"] for rewrite in model.kept.rewrites]
+        stories = model.stories.loc[sorted({story for own in exemplars for story in own})]
+        found = pd.DataFrame(lm2.label(stories, last.texts, len(last.texts)), stories.index)
+        on_rule = np.mean([found.loc[own, k].mean() for k, own in enumerate(exemplars)])
+        fit, elsewhere = pd.DataFrame(em.rule_fit(model, lm2)).mean()
+        rows.append((model.iteration, on_rule, em.reading(last, lm2).to_numpy().mean(), fit, elsewhere))
+    return pd.DataFrame(rows, columns=["iteration", "exemplars_on_rule", "any_story_on_rule", "fit", "fit_elsewhere"])
