@@ -75,7 +75,7 @@ def test_ctrl_c_then_a_full_disk_then_truncated_files(world, tmp_path):
 
     said = call(tmp_path, *world.run, env=world.env | sabotage(tmp_path, "full", 60), fails=True)
     assert "No space left on device" in said and "Traceback" not in said
-    for path in random.Random(0).sample(sorted(tmp_path.glob("runs/.cache/lm*/*.[js]*")), 20):
+    for path in random.Random(0).sample(sorted(tmp_path.glob("runs/.cache/*.*/*.[js]*")), 20):
         path.write_bytes(path.read_bytes()[:20])
     call(tmp_path, *world.run, env=world.env)
     assert whole.tables(tmp_path / "out") == world.tables

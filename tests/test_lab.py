@@ -59,7 +59,7 @@ def lab(folder, notebook, env=()):
         server.communicate()
 
 
-@pytest.mark.parametrize("notebook", whole.NOTEBOOKS[:-1])
+@pytest.mark.parametrize("notebook", whole.NOTEBOOKS)
 def test_a_notebook_runs_when_it_is_opened_first(tmp_path, tiny_hub, notebook):
     with lab(tmp_path, notebook, tiny_hub):
         assert whole.summary(tmp_path / "runs/smoke")["notebooks"] == [notebook]

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import kmem
-from kmem.backends import calls
 from kmem.backends.machine import Machine
 from kmem.lm2 import LM2
 from kmem.run import cache as pruning
@@ -57,7 +56,7 @@ def test_a_run_is_set_aside_whole_and_still_opens(old, small, tmp_path, monkeypa
 
 
 def test_a_paid_reply_is_used_even_after_pruning(old, cache, monkeypatch):
-    monkeypatch.setattr(calls, "connect", lambda *_: pytest.fail("It was asked for again"))
+    monkeypatch.setattr("kmem.backends.connection.Connection", lambda *_: pytest.fail("It was asked for again"))
     p = settings.resolve({"lm2": "paid", "lm2_url": "http://127.0.0.1:1/v1"})
     about = {"kanji": "休", "meaning": "rest", "keywords": ["person", "tree"], "story": "A person rests by a tree."}
     pruning.prune(cache)

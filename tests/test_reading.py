@@ -118,7 +118,7 @@ REFUSED = {
     "line 2: the date '01/02/2024.* day or the month": dated("01/02/2024", "03/02/2024"),
     "line 4: the date 'soon.* cannot be read": dated("2024-01-31", "soon"),
     "line 3 is not JSON": SAVED["json"] + '{"learner": ',
-    "story .* is a list": SAVED["json"].replace('"Study hard"', '["a"]'),
+    "story is a list": SAVED["json"].replace('"Study hard"', '["a"]'),
     "Parquet file is damaged": SAVED["parquet"][:-20],
     "workbook is damaged": SAVED["workbook"][:-20],
     "not an .xlsx workbook": zipped("content.xml"),

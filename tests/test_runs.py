@@ -251,3 +251,10 @@ def test_hanzi_and_vocabulary_run_as_kanji_do(tmp_path, tiny_hub):
     whole.assert_complete(tmp_path / "out")
     scores = pd.read_csv(tmp_path / "out/tables/beyond.csv").set_index(["row", "metric"]).value
     assert scores["retrieval", "rouge1"] > 0.5 and scores["template", "keyword_coverage"] == 1
+
+
+@pytest.mark.slow
+def test_two_processes_do_all_of_lm1s_work_before_the_notebooks_run(tmp_path, tiny_hub):
+    said = call(tmp_path, *KMEM, "run", "smoke", "-p", "processes", 2, "-p", "device", "cpu", env=tiny_hub)
+    whole.assert_complete(tmp_path / "runs/smoke")
+    assert re.findall(r"computed (\d+) stages", said) == ["0"] * len(whole.NOTEBOOKS)

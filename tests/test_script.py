@@ -67,6 +67,7 @@ class Machine:
         for tool in ["awk", "cat", "cksum", "cut", "dirname", "grep", "rm", "sed", "sh"]:
             (self.bin / tool).symlink_to(shutil.which(tool))
 
+        publish(self.pypi, "prometheus_eval", "0.1.20", requires=["absent"])
         publish(self.pypi, "torch", TORCH, requires=["cuda13"])
         publish(self.pypi, "cuda13", "1")
         publish(self.pypi, "cuda12", "1")
@@ -171,7 +172,7 @@ def test_apple_silicon_takes_pypis_build(machine):
     machine.system("Darwin", "arm64")
     program(machine.clone / ".venv/bin/python", 'echo "$@"')
     said = machine.run("install.sh")
-    assert "--editable" in said and "--no-deps" not in said
+    assert "--editable" in said and "--no-deps torch" not in said
     assert "only one build" in machine.run("install.sh", "cu126", fails=True)
 
 

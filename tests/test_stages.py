@@ -83,7 +83,6 @@ def changes(tmp_path, hub):
         "iterations": (2, TUNING),
         "K": (5, RULES),
         "rules": (tuple(catalogue.entries())[:4], RULES),
-        "freeze_rules": (True, RULES),
         "fit_stories": (5, RULES),
         "l2": (1e6, {"em"}),
         "plus_fitted_prior": (False, {"plus"}),
@@ -115,7 +114,7 @@ def changes(tmp_path, hub):
     }
 
 
-ENDPOINTS = {"lm2", "moderation_url"}  # what these repeat is counted at a server, in test_chat.py
+ELSEWHERE = {"lm2", "moderation_url", "freeze_rules"}  # in test_chat.py and test_model.py
 
 # These act after the stages above, or only with an endpoint, LUAR or Koohii, or on no story here.
 NO_STAGE = {
@@ -146,7 +145,7 @@ def test_exactly_the_dependent_stages_are_recomputed(small, tiny_hub, tmp_path):
     p, cases = small.model_copy(update={"precision": "float32"}), changes(tmp_path, tiny_hub)
     assert all(getattr(p, name) != value for name, value in NO_STAGE.items())
     assert all(getattr(p, name) != value for name, (value, _) in cases.items())
-    assert cases.keys() | NO_STAGE.keys() | ASIDE | ENDPOINTS == set(Params.model_fields)
+    assert cases.keys() | NO_STAGE.keys() | ASIDE | ELSEWHERE == set(Params.model_fields)
     assert compute(p) == DATA | {"check", "cluster"}
     assert compute(p.model_copy(update=NO_STAGE)) == set()
     found = {name: compute(p.model_copy(update={name: value})) for name, (value, _) in cases.items()}
