@@ -24,6 +24,7 @@ def answer(backend: Catalogue | Chat, task: str, stories: pd.DataFrame, *more: A
 class LM2:
     backend: Catalogue | Chat
     store: Store = field(repr=False)
+    given_up: tuple[str, ...] = ()  # rules that the catalogue is to replace, whatever their exemplars show
 
     @classmethod
     def from_params(cls, p: Params, machine: Machine) -> "LM2":
@@ -45,5 +46,6 @@ class LM2:
         As in the paper, a chat model sees neither the old rule nor the rest of the corpus.
         """
         if isinstance(self.backend, Catalogue):
-            return self.store.get(answer, self.backend, "rewrite", exemplars[SEEN], others, old, corpus.story.tolist())
+            more = others, old, corpus.story.tolist(), old not in self.given_up
+            return self.store.get(answer, self.backend, "rewrite", exemplars[SEEN], *more)
         return self.store.get(answer, self.backend, "rewrite", exemplars[SEEN], others)

@@ -64,12 +64,13 @@ def test_a_rule_is_kept_unless_its_exemplars_clearly_show_another(machine, monke
     def logits(self, texts, rules):
         return np.array([[1 if int(text) in planted.get(rule, ()) else -1 for rule in rules] for text in texts])
 
-    def rewrite(exemplars, others=()):
+    def rewrite(exemplars, others=(), keep=True):
         table = pd.DataFrame({"story": list(map(str, exemplars))})
-        return Catalogue(machine, "").rewrite(table, list(others), old, list(map(str, range(200))))
+        return Catalogue(machine, "").rewrite(table, list(others), old, list(map(str, range(200))), keep)
 
     monkeypatch.setattr(Catalogue, "logits", logits)
     assert rewrite(range(8)) == old  # all have the common rule, but so do most stories
+    assert rewrite(range(8), keep=False) == common
     assert rewrite(range(96, 104)) == rare
     assert rewrite(range(96, 104), others=[rare]) == old
     assert rewrite([*range(160, 165), 100, 101, 150]) == old

@@ -130,7 +130,7 @@ def test_rules_are_rewritten_in_order_and_bad_ones_keep_the_old_text(setting, mo
 def test_the_pool_keeps_the_rules_on_which_learners_differ(small, machine, monkeypatch):
     rng = np.random.default_rng(0)
     learner, kanji = np.indices((20, 20)).reshape(2, -1)
-    train = pd.DataFrame({"learner": learner.astype(str), "kanji": kanji.astype(str)})
+    train = pd.DataFrame({"learner": learner.astype(str), "kanji": kanji.astype(str), "story": "A story."})
     chances = {"by kanji": kanji % 2, "by learner": learner % 2, "by chance": 0.5 + 0 * kanji, "by a few": learner < 3}
     monkeypatch.setattr(LM2, "propose", lambda _, stories, count: list(chances)[:count])
     monkeypatch.setattr(LM2, "label", lambda *_: rng.random((400, 4)) < 0.1 + 0.8 * np.array([*chances.values()]).T)

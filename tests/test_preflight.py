@@ -75,7 +75,8 @@ def test_a_runs_calls_counted_by_hand():
     p = Params(K=4, ablate_K=(5,), iterations=1, fit_stories=30, plus_pool=2, checked=3, steer_kanji=2)
     calls = pd.DataFrame(estimates.of_run(p, stories, stories)).groupby("role").calls.sum()
     em = (4 + 100 + 4 + 30) + (5 + 100 + 5 + 30)  # proposals, labels, rewrites and the rules' fit
+    evidence = 30 + 4 * 8  # the first rules' sample, and the exemplars
     plus = 8 + 3 * 100 + 4 + 30
-    written = 2 + 3 * 2 + 3 * (4 * 2 + 4 * 2)  # ZS LM2, compliance, and candidates checked
-    assert calls["lm2"] == em + plus + written + (10 + 2)
+    written = 2 + 3 * 2 + 3 * (4 * 2 + 2 * 4 * 2)  # ZS LM2, compliance, and candidates checked
+    assert calls["lm2"] == em + evidence + plus + written + (10 + 2)
     assert calls["judge"] == 2 * 2 * 16

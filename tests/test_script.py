@@ -29,7 +29,7 @@ build_wheel = build_editable
 
 def publish(index, name, version, requires=(), main=""):
     """Add a wheel to a folder that pip can read as an index."""
-    folder = index / name
+    folder = index / name.replace("_", "-")
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]

@@ -142,7 +142,7 @@ NO_STAGE = {
 
 
 def test_exactly_the_dependent_stages_are_recomputed(small, tiny_hub, tmp_path):
-    p, cases = small.model_copy(update={"precision": "float32"}), changes(tmp_path, tiny_hub)
+    p, cases = small.model_copy(update={"precision": "float32", "plus_threshold": 0.99, "plus_reseed": 0.0}), changes(tmp_path, tiny_hub)
     assert all(getattr(p, name) != value for name, value in NO_STAGE.items())
     assert all(getattr(p, name) != value for name, (value, _) in cases.items())
     assert cases.keys() | NO_STAGE.keys() | ASIDE | ELSEWHERE == set(Params.model_fields)

@@ -103,13 +103,16 @@ class Catalogue:
     def label(self, stories: pd.DataFrame, rules: list[str], most: int) -> np.ndarray:
         return followed(self.logits(stories.story.tolist(), rules), most)
 
-    def rewrite(self, exemplars: pd.DataFrame, others: list[str], old: str, corpus: list[str]) -> str:
+    def rewrite(self, exemplars: pd.DataFrame, others: list[str], old: str, corpus: list[str], keep: bool = True) -> str:
         """The old rule, unless another is more striking in the exemplars, and too striking for chance.
 
         A rule is as striking as its count in the exemplars is unlikely, given its share of the whole corpus.
+        Without `keep`, the most striking other rule is taken in any case.
         """
         rules = [old, *(rule for rule in self._offered(corpus) if rule not in (old, *others))]
         found = pd.DataFrame(self.logits(corpus, rules) > 0, corpus)
         counts = found[~found.index.duplicated()].loc[exemplars.story].sum().to_numpy()
         chance = bdtrc(counts - 1, len(exemplars), found.mean().to_numpy())
+        if not keep and len(rules) > 1:
+            return rules[1 + chance[1:].argmin()]
         return rules[chance.argmin()] if chance.min() < BY_CHANCE / len(rules) else old

@@ -1,6 +1,7 @@
 """EM+: the paper's steps, with the departures that the `plus_` parameters switch on."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,8 @@ def iterate(first: Model, data: Data, lm2: LM2) -> list[Model]:
         last = models[-1]
         eligible = possible_exemplars(last)
         scores = e_step(last, data.train, eligible if p.plus_relabel else None)
-        rules, rewrites = em.rewrite_rules(last, np.where(eligible, scores, -np.inf), lm2)
+        reader = replace(lm2, given_up=tuple(compress(last.texts, unused_rules(last))))
+        rules, rewrites = em.rewrite_rules(last, np.where(eligible, scores, -np.inf), reader)
         z = lm2.label(data.train, rules, p.rules_per_story) if p.plus_relabel else traits.top(scores, p.rules_per_story)
         model = m_step(replace(last, scores=scores), data, rules, z, rewrites)
         models.append(model)
