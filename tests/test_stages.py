@@ -96,7 +96,6 @@ def changes(tmp_path, hub):
         "guidance": (1.0, {"select"}),
         "checked": (1, {"select"}),
         "plus_gain": (False, {"plus"}),
-        "plus_reseed": (1.0, {"plus"}),
         "plus_relabel": (False, {"plus"}),
         "plus_rule_dropout": (1.0, {"plus"}),
         "max_new_tokens": (9, {"greedy"}),
@@ -142,11 +141,15 @@ NO_STAGE = {
 
 
 def test_exactly_the_dependent_stages_are_recomputed(small, tiny_hub, tmp_path):
-    p, cases = small.model_copy(update={"precision": "float32", "plus_threshold": 0.99, "plus_reseed": 0.0}), changes(tmp_path, tiny_hub)
+    p, cases = small.model_copy(update={"precision": "float32", "plus_reseed": 0.0}), changes(tmp_path, tiny_hub)
     assert all(getattr(p, name) != value for name, value in NO_STAGE.items())
     assert all(getattr(p, name) != value for name, (value, _) in cases.items())
-    assert cases.keys() | NO_STAGE.keys() | ASIDE | ELSEWHERE == set(Params.model_fields)
+    assert cases.keys() | NO_STAGE.keys() | ASIDE | ELSEWHERE | {"plus_reseed"} == set(Params.model_fields)
     assert compute(p) == DATA | {"check", "cluster"}
     assert compute(p.model_copy(update=NO_STAGE)) == set()
     found = {name: compute(p.model_copy(update={name: value})) for name, (value, _) in cases.items()}
     assert found == {name: expected for name, (_, expected) in cases.items()}
+
+    p = p.model_copy(update={"plus_threshold": 0.99})  # only a rule that no learner is asked for can be redrawn
+    compute(p)
+    assert compute(p.model_copy(update={"plus_reseed": 1.0})) == {"plus"}

@@ -103,7 +103,9 @@ class Catalogue:
     def label(self, stories: pd.DataFrame, rules: list[str], most: int) -> np.ndarray:
         return followed(self.logits(stories.story.tolist(), rules), most)
 
-    def rewrite(self, exemplars: pd.DataFrame, others: list[str], old: str, corpus: list[str], keep: bool = True) -> str:
+    def rewrite(
+        self, exemplars: pd.DataFrame, others: list[str], old: str, corpus: list[str], keep: bool = True
+    ) -> str:
         """The old rule, unless another is more striking in the exemplars, and too striking for chance.
 
         A rule is as striking as its count in the exemplars is unlikely, given its share of the whole corpus.

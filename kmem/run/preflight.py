@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from kmem.backends import hub, memory, questions
+from kmem.backends import catalogue, hub, memory, questions
 from kmem.backends.classifier import ENCODER
 from kmem.backends.endpoint import Endpoint
 from kmem.backends.machine import Machine
@@ -55,6 +55,10 @@ def _check_endpoints(p: Params, machine: Machine, source: splits.Source, estimat
 
 
 def _check_prompts(p: Params) -> None:
+    if p.lm2 == "catalogue" and (unlisted := set(p.rules) - catalogue.entries().keys()):
+        print(
+            f"{len(unlisted)} of your rules will be labelled by entailment, which is poor at it: see docs/catalogue.md."
+        )
     rules = ["A rule."] * p.rules_per_story
     tables.lm2_prompts(p, rules)
     if tables.lm1_prompts(p, rules).prompt[:2].nunique() == 1:
