@@ -13,7 +13,7 @@ from test_deck import FIRST_RELEASE, collection  # noqa: F401
 from kmem.corpus.reading import read_stories
 from kmem.support.errors import KmemError
 from kmem.support.files import PACKAGE
-from kmem.tutor import cards, kept
+from kmem.tutor import adding, cards, kept
 from kmem.tutor.credit import credited
 from kmem.tutor.deck import write_deck
 from kmem.tutor.kept import Card
@@ -37,7 +37,9 @@ class Desk:
 
     def build(self, *rows, add=()):
         """Make a deck from this export, import it, and return each kanji's story in Anki."""
-        write_deck(cards.for_deck(tutor(self.folder, *rows), self.path, add), self.folder / "kmem.apkg")
+        teacher = tutor(self.folder, *rows)
+        new = adding.new_cards(add, teacher.naming, teacher.others, self.path, teacher.suggest)
+        write_deck(cards.for_deck(teacher.naming, self.path, new), self.folder / "kmem.apkg")
         self.load(self.folder / "kmem.apkg")
         return {kanji: note["Story"] for kanji, note in self.notes().items()}
 
@@ -137,7 +139,7 @@ def test_the_learners_own_story_replaces_a_generated_note_however_old_it_is(desk
 def test_the_example_export_is_marked_as_model_written_and_replaces_nothing(desk):
     own = desk.build(NAP)
     before = desk.path.read_bytes()
-    notes = cards.for_deck(SetTutor(MODEL, read_stories(PACKAGE / "data/example_stories.csv")), desk.path)
+    notes = cards.for_deck(SetTutor(MODEL, read_stories(PACKAGE / "data/example_stories.csv")).naming, desk.path)
     assert set(notes.source) == {"generated"} and "休" in set(notes.kanji)
     write_deck(notes, desk.folder / "example.apkg")
     desk.load(desk.folder / "example.apkg")
@@ -165,7 +167,7 @@ def test_the_first_releases_kept_stories_and_notes_lose_nothing(desk):
     desk.build(NAP, OLD)
     assert {kanji: (note.id, note.fields, note.tags) for kanji, note in desk.notes().items()} == before
     assert desk.has_edits("休") and len(desk.anki.find_cards("is:review")) == 4
-    assert {k: c.model_dump(exclude={"date"}) for k, c in kept.read(desk.path).cards.items()} == original
+    assert {k: c.model_dump(exclude={"date", "author"}) for k, c in kept.read(desk.path).cards.items()} == original
     assert desk.build(("古", "old", "2025-12-01", "A newer story."))["古"] == "A newer story."
 
 
@@ -174,7 +176,7 @@ def test_an_undated_kept_story_is_no_newer_than_its_file(desk, date, wins):
     shutil.copy(FIRST_RELEASE / "kept_stories.json", desk.path)
     os.utime(desk.path, (1_750_000_000, 1_750_000_000))  # June 2025
     for _ in range(2):  # the first build saves the file
-        deck = cards.for_deck(tutor(desk.folder, ("休", "rest", date, "An exported story.")), desk.path)
+        deck = cards.for_deck(tutor(desk.folder, ("休", "rest", date, "An exported story.")).naming, desk.path)
         assert wins in deck.story[0]
 
 
@@ -187,10 +189,10 @@ def test_a_repeated_kanji_takes_its_newest_row_and_is_named(desk, caplog):
 def test_a_cards_front_is_a_known_meaning_or_counted_and_keeps_its_alternatives(desk, caplog):
     meanings = {"林": "Unicode #26519", "囁": "Unicode #22209", "休": "rest/きゅう"}
     teacher = tutor(desk.folder, *[(kanji, meaning, DATE, "A story.") for kanji, meaning in meanings.items()])
-    assert cards.for_deck(teacher, desk.path).meaning.tolist() == ["grove", "Unicode #22209", "rest/きゅう"]
+    assert cards.for_deck(teacher.naming, desk.path).meaning.tolist() == ["grove", "Unicode #22209", "rest/きゅう"]
     assert "--name KANJI=MEANING (1): 囁" in caplog.text
     teacher.names["囁"] = "whisper"
-    assert cards.for_deck(teacher, desk.path).meaning[1] == "whisper"
+    assert cards.for_deck(teacher.naming, desk.path).meaning[1] == "whisper"
 
 
 @pytest.mark.parametrize(
@@ -240,7 +242,7 @@ def test_a_damaged_file_gets_a_plain_message_and_is_left_alone(tmp_path, content
     path = tmp_path / "kept.json"
     path.write_text(content)
     with pytest.raises(KmemError, match="left as it is"):
-        cards.for_deck(tutor(tmp_path, NAP), path)
+        cards.for_deck(tutor(tmp_path, NAP).naming, path)
     with pytest.raises(KmemError, match="left as it is"), kept.changing(path) as saved:
         cards.keep(saved, card("A story."), None)
     assert path.read_text() == content

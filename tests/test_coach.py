@@ -4,11 +4,12 @@ import ipywidgets as w
 import numpy as np
 import pandas as pd
 import pytest
-from learner import SUGGESTED, tutor
+from learner import STARRED, SUGGESTED, UNSHOWN, plant_corpus, tutor
 
 from kmem.corpus import koohii
-from kmem.tutor import cards, kept, lookup, style
+from kmem.tutor import cards, kept, lookup, people, style
 from kmem.tutor.coach import Coach
+from kmem.tutor.naming import NO_STORIES
 
 MINE = "My uncle, a person of leisure, pays a tree to let him rest."
 NAP = ("休", "rest", "2020-03-01", "A *person* naps under a *tree*.")
@@ -96,7 +97,7 @@ def test_keep_shows_what_it_replaces_and_can_be_undone(start):
     click(coach.panel, "Keep")
     assert kept_card(coach).story == MINE and "Twice." in shown(coach.stories)
     click(coach.panel, "Unkeep")
-    assert cards.for_deck(coach.teacher, coach.path).story.tolist() == ["A person naps under a tree."]
+    assert cards.for_deck(coach.teacher.naming, coach.path).story.tolist() == ["A person naps under a tree."]
     assert MINE in shown(start().stories)
 
 
@@ -107,6 +108,37 @@ def test_a_pasted_suggestion_is_model_written_and_a_retyped_one_is_not(start):
         coach.draft.value = story
         click(coach.panel, "Keep")
         assert kept_card(coach).source == source
+
+
+@pytest.fixture
+def with_people(start, tmp_path, monkeypatch):
+    plant_corpus(monkeypatch)
+    return Coach(tutor(tmp_path, others=people.read(NO_STORIES)), tmp_path / "kept.json", "休")
+
+
+def test_the_three_most_starred_come_before_the_models_with_their_authors(with_people):
+    click(with_people.panel, "Suggest three stories")
+    rows = list(map(shown, with_people.offers.children))
+    assert ["CC BY-NC-SA" in row for row in rows] == [True] * 3 + [False] * 3
+    assert STARRED in rows[0] and "&lt;b&gt;bo" in rows[0] and "VILE" not in str(rows)
+
+
+@pytest.mark.parametrize(
+    ("story", "credit"),
+    [(STARRED, ("koohii", "<b>bo</b>")), (f"In my town: {UNSHOWN}", ("adapted", "dee")), (MINE, ("own", ""))],
+)
+def test_a_pasted_story_is_its_authors_even_if_it_was_never_shown(with_people, story, credit):
+    with_people.draft.value = story
+    click(with_people.panel, "Keep")
+    assert (kept_card(with_people).source, kept_card(with_people).author) == credit
+
+
+def test_a_persons_story_can_be_kept_for_a_kanji_with_no_keywords(with_people):
+    with_people.kanji.value = "毛"
+    click(with_people.panel, "Suggest three stories")
+    click(with_people.offers, "Use")
+    click(with_people.panel, "Keep")
+    assert (kept_card(with_people).meaning, kept_card(with_people).author) == ("fur", "cy")
 
 
 def test_a_suggestion_from_the_notebook_above_is_model_written_too(start, tmp_path):

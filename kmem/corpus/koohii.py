@@ -17,8 +17,9 @@ FILES = {
     "database.csv": "7f91e95b922a6544d55f7ecb01ccd7ce005ca429a180a638d097373113b36d25",
 }
 CREDIT = "Stories from Kanji Koohii (kanji.koohii.com), by the learners named, CC BY-NC-SA 3.0."
+LICENCE_URL = "https://creativecommons.org/licenses/by-nc-sa/3.0/"
 
-_HEADING = re.compile(r'\d+\) \[<a href="[^"]*/profile/[^"]*">(.*?)</a>\] (\d+-\d+-\d{4})\(\d+\):')
+_HEADING = re.compile(r'\d+\) \[<a href="[^"]*/profile/[^"]*">(.*?)</a>\] (\d+-\d+-\d{4})\((\d+)\):')
 _DOTS = re.compile(r"\s*\.\s\.\s\.\s*")
 
 
@@ -73,6 +74,11 @@ def keywords(entry: str) -> tuple[list[str], str]:
 
 
 def stories(stories_file: Path, book_file: Path) -> pd.DataFrame:
+    """The corpus as a run reads it."""
+    return starred(stories_file, book_file).drop(columns=["frame", "stars"])
+
+
+def starred(stories_file: Path, book_file: Path) -> pd.DataFrame:
     """Every story on the book's kanji, in frame order. Of each entry only the keyword list is kept."""
     import rdata
 
@@ -83,7 +89,8 @@ def stories(stories_file: Path, book_file: Path) -> pd.DataFrame:
         page = pages[int(card[1]) - 1] if card[1].isdigit() else None
         _, *parts = _HEADING.split(page or "")
         about = _text(card[4]), _text(card[3]), *keywords(card[10])
-        for learner, date, story in zip(parts[::3], parts[1::3], parts[2::3]):
-            rows.append((html.unescape(learner), *about, _text(story), date))
-    table = pd.DataFrame(rows, columns=["learner", "kanji", "meaning", "keywords", "entry", "story", "date"])
+        for learner, date, stars, story in zip(parts[::4], parts[1::4], parts[2::4], parts[3::4]):
+            rows.append((html.unescape(learner), *about, _text(story), date, int(card[2]), int(stars)))
+    columns = ["learner", "kanji", "meaning", "keywords", "entry", "story", "date", "frame", "stars"]
+    table = pd.DataFrame(rows, columns=columns)
     return table[table.story != ""].assign(date=lambda t: pd.to_datetime(t.date, format="%d-%m-%Y"))

@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     cache.add_argument("--cache-dir", default="", help="default: KMEM_CACHE_DIR, else runs/.cache")
     cache.set_defaults(act=_cache)
 
-    suggest = commands.add_parser("suggest", help="write three stories for a kanji, in your style")
+    suggest = commands.add_parser("suggest", help="show people's best stories for a kanji, and write three more")
     suggest.add_argument("kanji")
     suggest.add_argument("--stories", type=Path, help="your Koohii export")
     suggest.add_argument("--meaning", default="", help="in place of the one already known")
@@ -82,9 +82,10 @@ def _parser() -> argparse.ArgumentParser:
     suggest.add_argument("--seed", type=int, default=0, help="another number gives other stories")
     suggest.set_defaults(act=partial(_lazily, "commands", "suggest"))
 
-    deck = commands.add_parser("deck", help="make your style picture and an Anki deck")
+    deck = commands.add_parser("deck", help="make an Anki deck, and a picture of your style")
     deck.add_argument("stories", type=Path, nargs="?", help="your Koohii export")
-    deck.add_argument("--add", nargs="+", default=[], metavar="KANJI", help="also write stories for these")
+    deck.add_argument("--next", type=int, default=0, metavar="N", help="add the book's next N kanji after yours")
+    deck.add_argument("--add", nargs="+", default=[], metavar="KANJI", help="add these: 休語林, or frame numbers")
     deck.add_argument("--kept", default="", help="the coach's kept stories (default: kept.json)")
     deck.add_argument("-o", "--output", type=Path, default=Path("kmem.apkg"))
     deck.set_defaults(act=partial(_lazily, "commands", "deck"))

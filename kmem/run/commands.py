@@ -1,28 +1,47 @@
-"""`kmem suggest` and `kmem deck`."""
+"""`kmem suggest` and `kmem deck`. Both work without a fitted model, and import torch only for what needs it."""
 
 import logging
 import sys
 from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kmem.backends.chat import Chat
-from kmem.corpus import glyphs
+import pandas as pd
+
+from kmem.corpus import glyphs, koohii
 from kmem.corpus.reading import read_stories
-from kmem.run import models, settings
+from kmem.params import project
+from kmem.run import settings
 from kmem.support.errors import KmemError
-from kmem.tutor import cards, kept, naming, suggestions
-from kmem.tutor.naming import Unnamed
-from kmem.tutor.suggestions import Tutor
+from kmem.tutor import adding, cards, kept, naming, people, picture
+from kmem.tutor.deck import check_replaceable, write_deck
+from kmem.tutor.kept import Card
+from kmem.tutor.naming import Names, Unnamed
+
+if TYPE_CHECKING:
+    from kmem.tutor.suggestions import Tutor
 
 HOW = {"meaning": "--meaning WORD", "keywords": "--keywords 'A; B'"}
+NO_MODEL = "A style picture and model-written stories need a fitted model: `./run_all.sh` or `kmem run` makes one."
 
 
-def _tutor(args: Namespace) -> Tutor:
+def _learner(args: Namespace) -> tuple[Names, pd.DataFrame, "Tutor | None"]:
+    """The learner's stories and words, other people's stories, and a tutor if there is a model."""
     logging.basicConfig(format="%(message)s")
-    folder = models.find(args.run, "EM+")
-    own = read_stories(args.stories) if args.stories else suggestions.NO_STORIES
-    names = {part.strip(): name.strip() for part, _, name in (pair.partition("=") for pair in args.name)}
-    if not all(names.values()):
+    own = read_stories(args.stories) if args.stories else naming.NO_STORIES
+    given = {part.strip(): name.strip() for part, _, name in (pair.partition("=") for pair in args.name)}
+    if not all(given.values()):
         raise KmemError("--name takes a component and its name, as in --name 氵=water.")
+    others = people.read(own)
+    if not args.run and not any(project().glob("runs/**/model/model.json")):
+        print(NO_MODEL)
+        return Names(people.book(others), own, given), others, None
+
+    from kmem.backends.chat import Chat
+    from kmem.run import models
+    from kmem.tutor.suggestions import Tutor
+
+    folder = models.find(args.run, "EM+")
     model = models.load(folder)
     sample = ", fitted on the model-written sample" if model.p.corpus == "sample" else ""
     print(f"Model: {folder.parent}{sample}")
@@ -30,53 +49,64 @@ def _tutor(args: Namespace) -> Tutor:
     if args.writer:
         name, url = args.writer
         writer = Chat.from_params(settings.resolve({"lm2": name, "lm2_url": url}), model.lm1.machine)
-    return Tutor(model, own, model.named(args.like), names, writer)
+    teacher = Tutor(model, own, model.named(args.like), given, writer, others)
+    return teacher.naming, others, teacher
 
 
-def suggest(args: Namespace) -> None:
-    teacher = _tutor(args)
+def _show(offers: list[Card]) -> None:
+    for card in offers:
+        heading = f"\n{card.kanji}  {card.meaning}"
+        print(f"{heading}: {' + '.join(card.keywords)}" if card.keywords else heading)
+        credit = f"By {card.author}, {koohii.author_url(card.author)}" if card.author else "Model-written"
+        print(f"   {card.story}\n   {credit}")
+    if any(card.author for card in offers):
+        print(f"\n{koohii.CREDIT}")
+
+
+def _describe(args: Namespace, names: Names) -> pd.DataFrame:
+    """The kanji's meaning and keywords. At a terminal, any that is missing is asked for."""
     given = {"meaning": args.meaning, "keywords": args.keywords}
     while True:
         try:
-            about = teacher.describe(args.kanji, given["meaning"], naming.split(given["keywords"]))
-            break
+            return names.describe(args.kanji, given["meaning"], naming.split(given["keywords"]))
         except Unnamed as error:
             if not sys.stdin.isatty():
                 options = [HOW.get(part, f"--name {part}=NAME") for part in error.parts]
                 raise KmemError(f"{error} Add {' '.join(options)}") from None
             print(error)
             for part in error.parts:
-                answers = given if part in given else teacher.names
+                answers = given if part in given else names.given
                 answers[part] = input(f"  {part}: ").strip()
+
+
+def suggest(args: Namespace) -> None:
+    names, others, teacher = _learner(args)
+    starred = people.most_starred(others, [args.kanji], 3)
+    if starred.empty and not teacher:
+        raise KmemError(f"There is no one's story to offer for {args.kanji}, and no model to write one.")
+    _show(kept.offer(kept.file(), starred))
+    if not teacher:
+        return
+    try:
+        about = _describe(args, names)
+        written = teacher.suggest(about, seed=args.seed)
+    except KmemError as error:
+        if starred.empty:
+            raise
+        print(f"\nNo model-written stories: {error}")
+        return
     print(f"\n{about.kanji[0]}  {about.meaning[0]}: {' + '.join(about.keywords[0])}")
-    if about.kanji[0] not in teacher.model.book.index and not given["keywords"]:
+    if not names.listed(about.kanji[0]) and not args.keywords:
         print(glyphs.CREDIT)
-    for n, row in enumerate(kept.offer(kept.file(), teacher.suggest(about, seed=args.seed))):
+    for n, row in enumerate(kept.offer(kept.file(), written)):
         rules = " ".join(f"({teacher.model.texts.index(rule) + 1}) {rule}" for rule in row.rules)
         print(f"\n{n + 1}. {row.story}\n   Asked for: {rules}")
-    print("\nThese stories are model-written.")
+    print("\nThe numbered stories are model-written.")
 
 
-def deck(args: Namespace) -> None:
+def _style(teacher: "Tutor", png: Path) -> None:
     from kmem.output import figures
-    from kmem.tutor import picture
-    from kmem.tutor.deck import check_replaceable, write_deck
 
-    if args.output.suffix != ".apkg":
-        raise KmemError("The deck's name must end in .apkg.")
-    saved = kept.file(args.kept)
-    if args.kept and not saved.is_file():
-        raise KmemError(f"There is no file of kept stories named {saved}.")
-    kept.read(saved)  # like the checks below, before the wait for the model
-    png = args.output.with_suffix(".style.png")
-    check_replaceable(args.output)
-    picture.check_replaceable(png)
-    teacher = _tutor(args)
-    try:
-        notes = cards.for_deck(teacher, saved, args.add)
-    except Unnamed as error:
-        raise KmemError(f"{error} Give each, and a kanji's own meaning too, as --name PART=NAME.") from None
-    write_deck(notes, args.output)
     picture.write(figures.png(figures.leanings(teacher.style.table)), png)
     print(teacher.style.summary)
     for row in teacher.style.table.itertuples():
@@ -84,5 +114,41 @@ def deck(args: Namespace) -> None:
         print(f"{row.Index + 1:3}. {row.rule}  {chances}")
         if row.your_example:
             print(f"     {row.your_example}")
+    print(f"Style picture: {png}")
+
+
+def deck(args: Namespace) -> None:
+    if args.output.suffix != ".apkg":
+        raise KmemError("The deck's name must end in .apkg.")
+    if args.next < 0:
+        raise KmemError("--next takes a number of kanji, as in --next 20.")
+    saved = kept.file(args.kept)
+    if args.kept and not saved.is_file():
+        raise KmemError(f"There is no file of kept stories named {saved}.")
+    taken = set(kept.read(saved).cards)  # like the checks below, before the wait for a model
+    png = args.output.with_suffix(".style.png")
+    check_replaceable(args.output)
+    picture.check_replaceable(png)
+    names, others, teacher = _learner(args)
+    taken.update(names.own.kanji)
+
+    book = people.book(others)
+    wanted = adding.named(args.add, book)
+    if already := [kanji for kanji in wanted if kanji in taken]:
+        print(f"You have a story already for {' '.join(already)}.")
+    if args.next:
+        wanted += adding.following(names.own, book, taken, args.next)
+    wanted = [kanji for kanji in dict.fromkeys(wanted) if kanji not in taken]
+    write = teacher.suggest if teacher else None
+    if teacher and teacher.model.p.corpus == "sample" and not (args.run or args.writer):
+        print("It writes no card unless you name it with --run. `./run_all.sh` or `kmem run` fits a real one.")
+        write = None
+    new = adding.new_cards(wanted, names, others, saved, write)
+
+    notes = cards.for_deck(names, saved, new)
+    write_deck(notes, args.output)
+    _show(new)
     kinds = ", ".join(f"{count:,} {source}" for source, count in notes.source.value_counts().items())
-    print(f"Style picture: {png}\nDeck: {args.output} ({kinds})")
+    print(f"Deck: {args.output} ({kinds})")
+    if teacher:
+        _style(teacher, png)

@@ -19,17 +19,17 @@ from kmem.output.render import inert
 from kmem.support import keywords
 from kmem.support.errors import KmemError
 from kmem.traits import followed
-from kmem.tutor import cards, kept, lookup, naming, style
+from kmem.tutor import cards, deck, kept, lookup, naming, people, style
 from kmem.tutor.kept import Card, Draft
 from kmem.tutor.suggestions import Tutor
 
 DOUBLE_CLICK = 0.5  # seconds
 WIPED = 10  # a draft that loses this many characters at one stroke is set aside first
 
-_SOURCES = {"own": "your own", "edited": "model-written, then edited", "generated": "model-written"}
 _CSS = """<style>
 .kmem-coach .widget-html-content { line-height: 1.5; align-self: center; overflow-wrap: anywhere; }
 .kmem-coach .widget-checkbox, .kmem-coach .widget-checkbox label { width: auto; height: auto; white-space: normal; }
+.kmem-coach a { color: var(--jp-content-link-color); }
 .kmem-coach svg { color: var(--jp-content-font-color1); }
 .kmem-coach ::placeholder { color: var(--jp-content-font-color2); }
 .kmem-problem { border-left: 4px solid var(--jp-error-color1); padding-left: 0.5em; }
@@ -53,7 +53,7 @@ class Coach:
         self.shown = shown
         self.rules = teacher.model.texts
         self.own = naming.newest(teacher.own)
-        self.meanings = teacher.model.book.meaning.to_dict() | {k: row["meaning"] for k, row in self.own.items()}
+        self.meanings = teacher.naming.book.meaning.to_dict() | {k: row["meaning"] for k, row in self.own.items()}
         self.current = ""  # the kanji that the boxes belong to
         self.saved = Draft()  # what they held when it was last saved
         self.about: pd.DataFrame | None = None
@@ -196,7 +196,7 @@ class Coach:
         self.last_listed = (self.current, card, earlier)
         rows = []
         if card:
-            rows.append(self._story(f"Kept, {_SOURCES[card.source]}", card.draft()))
+            rows.append(self._story("Kept", card.draft(), deck.mark(card.source, card.kanji, card.author)))
             rows[0].children += (self._button("Unkeep", self.unkeep),)
         exported = list(self.teacher.own.story[self.teacher.own.kanji == self.current])
         rows += [self._story("In your export", Draft(story=story)) for story in exported]
@@ -204,8 +204,8 @@ class Coach:
         rows += [self._story("Earlier", draft) for draft in earlier if draft.story not in listed]
         self.stories.children = rows
 
-    def _story(self, label: str, draft: Draft) -> w.HBox:
-        text = w.HTML(f"<b>{label}:</b> {inert(draft.story)}")
+    def _story(self, label: str, draft: Draft, mark: str = "") -> w.HBox:
+        text = w.HTML(f"<b>{label}:</b> {inert(draft.story)} <small>{mark}</small>")
         return _row(self._button("Restore", partial(self.use, draft)), text)
 
     def _describe(self) -> pd.DataFrame:
@@ -255,17 +255,19 @@ class Coach:
     def suggest(self) -> None:
         if time.monotonic() - self.suggested_at < DOUBLE_CLICK:  # the second click waited for the first to end
             return
-        about = self._describe()
         self.status.value = "Writing…"
+        starred = kept.offer(self.path, people.most_starred(self.teacher.others, [self.current], 3))
+        self.offers.children = [self._offer(offer) for offer in starred]  # these stay if the model cannot write
         rules = list(compress(self.rules, (tick.value for tick in self.ticks)))
         seed = next(self.seeds)
-        offers = kept.offer(self.path, self.teacher.suggest(about, rules, seed=seed))
-        self.offers.children = [self._offer(offer) for offer in offers]
+        offers = kept.offer(self.path, self.teacher.suggest(self._describe(), rules, seed=seed))
+        self.offers.children = [self._offer(offer) for offer in [*starred, *offers]]
         self.status.value = ""
         self.suggested_at = time.monotonic()
 
     def _offer(self, offer: Card) -> w.HBox:
-        text = w.HTML(f"{inert(offer.story)} <small>Model-written. {inert(' '.join(offer.rules))}</small>")
+        mark = deck.mark(offer.source, offer.kanji, offer.author)
+        text = w.HTML(f"{inert(offer.story)} <small>{mark}. {inert(' '.join(offer.rules))}</small>")
         return _row(self._button("Use", partial(self.use, Draft(story=offer.story))), text)
 
     def use(self, draft: Draft) -> None:
@@ -279,13 +281,21 @@ class Coach:
 
     def keep(self) -> None:
         story = "\n".join(map(markup.plain, self.draft.value.strip().splitlines()))
-        card = Card(**self._describe().iloc[0], story=story, source="own")
+        try:
+            card = Card(**self._describe().iloc[0], story=story, source="own")
+        except naming.Unnamed as error:
+            if "meaning" in error.parts:
+                raise
+            meaning = self.meaning.value.strip() or self.teacher.naming.meaning(self.current)
+            card = Card(kanji=self.current, meaning=meaning, keywords=[], story=story, source="own")
+        others = self.teacher.others
+        sources = people.sharing(others[others.kanji == self.current], pd.DataFrame({"story": [story]}))
         if self.shown is not None:
             kept.offer(self.path, self.shown)
         with kept.changing(self.path) as saved:
             row = self.own.get(self.current)
-            own = cards.exported(self.teacher, row, saved) if row else None
-            cards.keep(saved, card, own)
+            own = cards.exported(self.teacher.naming, row, saved) if row else None
+            cards.keep(saved, card, own, [Card(**source) for source in sources.to_dict("records")])
         self._list(saved)
         self.status.value = f"Kept. {inert(self.path.name)} holds {len(saved.cards)}."
 

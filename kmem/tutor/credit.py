@@ -1,4 +1,4 @@
-"""Who wrote a story, told from its text: the learner, the model, or the model and then the learner."""
+"""Who wrote a story, told from its text: the learner, the model or another person, and whether it was edited."""
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -10,14 +10,15 @@ from kmem.tutor.kept import Card
 
 
 def credited(card: Card, offers: Sequence[Card]) -> Card:
-    """The card with the source and rules that it owes to any of these suggestions."""
+    """The card with the source, rules and author that it owes to any of these suggestions."""
     for offer in offers:
         if keywords.words(card.story) == keywords.words(offer.story):
-            return card.model_copy(update={"source": offer.source, "rules": offer.rules})
+            return card.model_copy(update={"source": offer.source, "rules": offer.rules, "author": offer.author})
     for offer in offers:
         if _borrows(card, offer):
-            return card.model_copy(update={"source": "edited", "rules": offer.rules})
-    return card.model_copy(update={"source": "own", "rules": []})
+            source = "adapted" if offer.author else "edited"
+            return card.model_copy(update={"source": source, "rules": offer.rules, "author": offer.author})
+    return card.model_copy(update={"source": "own", "rules": [], "author": ""})
 
 
 def _borrows(card: Card, offer: Card) -> bool:

@@ -21,14 +21,22 @@ from pathlib import Path
 import genanki
 import pandas as pd
 
+from kmem.corpus import koohii
 from kmem.support import files
 from kmem.support.errors import KmemError
+from kmem.tutor.kept import BORROWED
 
 # Anki updates a note only while these ids and the model's fields stay the same.
 MODEL_ID, DECK_ID = 1_764_208_351, 1_764_208_352
 UNDATED = 1_000_000_000  # seconds since 1970: in 2001, before any real story and any edit in Anki
 
-_MARKS = {"own": "", "edited": "Model-written, then edited", "generated": "Model-written"}
+_MARKS = {
+    "own": "",
+    "edited": "Model-written, then edited",
+    "generated": "Model-written",
+    "koohii": "By",
+    "adapted": "Adapted from a story by",
+}
 _FIELDS = ["Meaning", "Kanji", "Keywords", "Story", "Rules", "Mark"]
 _FRONT = '<div class="meaning">{{Meaning}}</div>'
 _BACK = """{{FrontSide}}<hr id="answer">
@@ -46,6 +54,7 @@ _CSS = """
 .story { margin: 1em; }
 .mark { display: inline-block; padding: 0.1em 0.9em; border-radius: 1em; font-size: 0.7em;
         background: #fde9c4; color: #5c3d00; }
+.mark a { color: inherit; }
 .rules { margin: 1em; font-size: 0.7em; opacity: 0.7; }
 """
 
@@ -53,8 +62,9 @@ _CSS = """
 def write_deck(cards: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write an .apkg with one note a kanji. Importing a rebuilt deck updates those that changed.
 
-    `cards` has kanji, meaning, keywords, story, source (own, edited or generated) and optionally rules and
-    date, in seconds since 1970. A card with no date replaces only a generated note that was never edited.
+    `cards` has kanji, meaning, keywords, story, source (a key of `_MARKS`) and optionally rules, author, date (in
+    seconds since 1970) and first, which puts a card at the head of Anki's queue. A card with no date replaces
+    only a note that the learner neither wrote nor edited.
     """
     check_replaceable(Path(path))
     if missing := [name for name in ["kanji", "meaning", "keywords", "story", "source"] if name not in cards]:
@@ -78,19 +88,31 @@ def write_deck(cards: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         if kanji in dates:
             raise KmemError(f"There are two cards for {kanji}; a deck holds one story a kanji.")
         dates[kanji] = int(card.get("date") or UNDATED)
-        if source == "generated":  # these keep their order, but all are older than any story of the learner's
+        if source in BORROWED:  # these keep their order, but all are older than any story of the learner's
             dates[kanji] = dates[kanji] // 10
         keywords = _joined(card["keywords"], " + ")
         rules = _joined(card.get("rules", ""), "\n")
-        fields = [_inert(text) for text in [card["meaning"], kanji, keywords, card["story"], rules, _MARKS[source]]]
+        fields = [_inert(text) for text in [card["meaning"], kanji, keywords, card["story"], rules]]
+        fields.append(mark(source, kanji, card.get("author", "")))
         tags = [f"kmem::{source}"]
-        if source != "own":
+        if source in ("edited", "generated"):
             tags.append("kmem::model-written")
-        deck.add_note(genanki.Note(model, fields, tags=tags, guid=genanki.guid_for("kmem", kanji), due=position))
+        due = 0 if card.get("first") else position + 1  # Anki takes cards that tie in the order of their import
+        deck.add_note(genanki.Note(model, fields, tags=tags, guid=genanki.guid_for("kmem", kanji), due=due))
     try:
         files.write(Path(path), _package(deck, list(dates.values())))
     except OSError as error:
         raise KmemError(f"Cannot write the deck to {path} ({error.strerror}).") from None
+
+
+def mark(source: str, kanji: str, author: str) -> str:
+    """HTML that says who wrote a story, with the links that Koohii's licence asks for."""
+    if not author:
+        return _MARKS[source]
+    return (
+        f'{_MARKS[source]} <a href="{koohii.author_url(author)}">{_inert(author)}</a> on '
+        f'<a href="{koohii.kanji_url(kanji)}">Kanji Koohii</a>, <a href="{koohii.LICENCE_URL}">CC BY-NC-SA 3.0</a>'
+    )
 
 
 def _package(deck: genanki.Deck, dates: list[int]) -> bytes:

@@ -14,7 +14,8 @@ from kmem.params import project
 from kmem.support import files
 from kmem.support.errors import KmemError
 
-Source = Literal["own", "edited", "generated"]
+Source = Literal["own", "edited", "generated", "koohii", "adapted"]
+BORROWED = ("generated", "koohii")  # none of the learner's work is in these
 
 
 class Draft(BaseModel):
@@ -32,6 +33,7 @@ class Card(BaseModel):
     story: str
     source: Source
     rules: list[str] = []
+    author: str = ""  # on Koohii, if the story is or was theirs
     date: int = Field(0, ge=0, lt=2**40)  # when it last changed, in seconds since 1970; 0 if that is unknown
 
     def draft(self) -> Draft:
@@ -100,7 +102,8 @@ def changing(path: Path) -> Iterator[Kept]:
 
 def offer(path: Path, suggestions: pd.DataFrame) -> list[Card]:
     """Record suggestions before they are shown, so that none is later taken for the learner's own."""
-    offers = [Card(**row, source="generated", date=int(time.time())) for row in suggestions.to_dict("records")]
+    now = int(time.time())
+    offers = [Card(**{"source": "generated", "date": now} | row) for row in suggestions.to_dict("records")]
     with changing(path) as saved:
         for card in offers:
             shown = saved.offered.setdefault(card.kanji, [])

@@ -29,7 +29,7 @@ def _index(downloads: Path) -> dict[str, list[str]]:
             stem, dot, ending = reading.partition(".")
             keys += [stem + ending, stem + dot]
         for key in keys:
-            index.setdefault(key, []).append(kanji)
+            index.setdefault(key, []).append(kanji[0])  # a few frames have two forms
     return index
 
 

@@ -11,10 +11,10 @@ import pandas as pd
 
 from kmem.corpus import glyphs
 from kmem.corpus.reading import is_placeholder
-from kmem.model import Model
 from kmem.support.errors import KmemError
 
 LONGEST = 300  # characters in a kanji, its meaning and its keywords together
+NO_STORIES = pd.DataFrame(columns=["kanji", "meaning", "keywords", "story"])
 
 
 class Unnamed(KmemError):
@@ -48,7 +48,7 @@ def newest(own: pd.DataFrame) -> dict[str, dict]:
 
 @dataclass
 class Names:
-    model: Model
+    book: pd.DataFrame  # by kanji: its meaning and keywords
     own: pd.DataFrame
     given: dict[str, str]  # components that the learner has named
 
@@ -59,17 +59,23 @@ class Names:
     @cached_property
     def _book_names(self) -> dict[str, str]:
         """What the corpus calls each component: its commonest keyword, else its meaning as a kanji."""
-        book = self.model.book
         seen = Counter[tuple[str, str]]()
-        for kanji, words in book.keywords.items():
+        for kanji, words in self.book.keywords.items():
             parts = glyphs.components(kanji)
             if len(parts) == len(words):
                 seen.update(zip(parts, words))
-        return book.meaning.to_dict() | {part: word for (part, word), _ in reversed(seen.most_common())}
+        return self.book.meaning.to_dict() | {part: word for (part, word), _ in reversed(seen.most_common())}
 
     def _own_name(self, part: str) -> str:
         name = self.given.get(part) or self._own.get(part, {}).get("meaning", "")
         return "" if is_placeholder(name) else name
+
+    def meaning(self, kanji: str) -> str:
+        return self._own_name(kanji) or self.book.meaning.get(kanji, "")
+
+    def listed(self, kanji: str) -> list[str]:
+        """The book's keywords."""
+        return list(self.book.keywords.get(kanji, []))
 
     def _keywords(self, kanji: str) -> tuple[list[str], list[str]]:
         """The kanji's keywords, and what must be named before they are complete."""
@@ -78,8 +84,8 @@ class Names:
         if marks_all(kanji, marked):
             return marked, []
         own = [self._own_name(part) for part in parts]
-        if known := self.model.keywords(kanji):
-            by_meaning = dict(zip(map(self.model.book.meaning.get, parts), own))
+        if known := self.listed(kanji):
+            by_meaning = dict(zip(map(self.book.meaning.get, parts), own))
             by_place = {word: name for word, name in zip(known, own) if len(parts) == len(known) and name not in known}
             return [by_meaning.get(word) or by_place.get(word) or word for word in known], []
         if not parts:
@@ -92,7 +98,7 @@ class Names:
         kanji = unicodedata.normalize("NFC", kanji.strip())
         if not kanji or len(kanji + meaning + "".join(words)) > LONGEST:
             raise KmemError(f"Give one kanji or word, with at most {LONGEST} characters of meaning and keywords.")
-        meaning = meaning.strip() or self._own_name(kanji) or self.model.book.meaning.get(kanji, "")
+        meaning = meaning.strip() or self.meaning(kanji)
         words = [word.strip() for word in words if word.strip()]
         unnamed: list[str] = []
         if not words:

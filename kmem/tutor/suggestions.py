@@ -1,7 +1,7 @@
 """Suggesting stories for one learner."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle, islice
 
@@ -14,13 +14,13 @@ from kmem.model import Model
 from kmem.prompts import Template
 from kmem.support import keywords
 from kmem.support.errors import KmemError
-from kmem.tutor import style
-from kmem.tutor.naming import Names
+from kmem.tutor import people, style
+from kmem.tutor.echoes import echoes
+from kmem.tutor.naming import NO_STORIES, Names
 from kmem.tutor.style import Style
 
 CANDIDATES = 6  # for each story offered, in each round
 ROUNDS = 4
-NO_STORIES = pd.DataFrame(columns=["kanji", "meaning", "keywords", "story"])
 
 
 @dataclass
@@ -30,19 +30,28 @@ class Tutor:
     liked: Sequence[str] = ()
     names: dict[str, str] = field(default_factory=dict)  # components that the learner has named
     writer: Chat | None = None  # in place of the fitted LM1
+    others: pd.DataFrame = field(default_factory=lambda: people.NOBODY)  # see `people.read`
 
     @cached_property
     def style(self) -> Style:
-        described = [self.model.keywords(k) or words for k, words in zip(self.own.kanji, self.own.keywords)]
-        return style.style(self.model, self.own.assign(keywords=described), self.liked)
+        """Of the learner's stories, less those that they have from other people."""
+        copied = people.sharing(self.own, self.others)
+        own = self.own.drop(copied.index)
+        described = [self.model.keywords(k) or words for k, words in zip(own.kanji, own.keywords)]
+        found = style.style(self.model, own.assign(keywords=described), self.liked)
+        if copied.empty:
+            return found
+        aside = f"Set aside for sharing {people.COPY_WORDS} words in a row with someone else's story: {len(copied):,}."
+        return replace(found, summary=f"{found.summary} {aside}")
 
     @cached_property
-    def _names(self) -> Names:
-        return Names(self.model, self.own, self.names)
+    def naming(self) -> Names:
+        book = pd.concat([self.model.book, people.book(self.others)])
+        return Names(book[~book.index.duplicated()], self.own, self.names)
 
     def describe(self, kanji: str, meaning: str = "", words: Sequence[str] = ()) -> pd.DataFrame:
         """One row of kanji, meaning and keywords, in the learner's own words where they have any."""
-        return self._names.describe(kanji, meaning, words)
+        return self.naming.describe(kanji, meaning, words)
 
     def favourites(self, kanji: str) -> list[str]:
         """The rules, likeliest first for this learner on this kanji."""
@@ -54,8 +63,8 @@ class Tutor:
     ) -> pd.DataFrame:
         """Different stories that name the meaning and every keyword, each with the `rules` asked of it.
 
-        Given no rules, each story takes one of the learner's favourites. Fewer come back only if the writer
-        fails in every round.
+        Given no rules, each story takes one of the learner's favourites. None echoes the prompt or a rule.
+        Fewer come back only if the writer fails in every round.
         """
         if rules is None and not self.liked:
             pool = self.favourites(about.kanji[0])
@@ -72,10 +81,11 @@ class Tutor:
                 break
             rows = about.iloc[[0] * len(waiting)]
             for row, story in self._drafts(rows, [asked[n] for n in waiting], seed, attempt):
-                if keywords.words(story) not in map(keywords.words, found.values()):
+                repeated = keywords.words(story) in map(keywords.words, found.values())
+                if not repeated and not echoes(story, about.kanji[0], keywords.wanted(about)[0], self.model.texts):
                     found.setdefault(waiting[row], story)
         if not found:
-            raise KmemError(f"No story named every keyword of {about.kanji[0]}. Try another seed or plainer keywords.")
+            raise KmemError(f"The model wrote no usable story for {about.kanji[0]}. Plainer keywords may help.")
         table = about.iloc[[0] * len(found)].reset_index(drop=True)
         return table.assign(story=[found[n] for n in sorted(found)], rules=[asked[n] for n in sorted(found)])
 
