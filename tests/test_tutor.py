@@ -113,7 +113,7 @@ def test_the_style_leaves_out_seven_words_of_someone_elses(model):
     seven, six = (" ".join(STARRED.upper().split()[2 : 2 + n]) for n in (7, 6))
     own = read_stories(export(("古", f"Well, {seven}!"), ("休", f"Well, {six}!")))
     summary = Tutor(model, own, others=people.read(own)).style.summary
-    assert "1 of your 1 stories" in summary and summary.endswith("someone else's story: 1.")
+    assert "Based on 1 of your stories" in summary and summary.endswith("someone else's story: 1.")
 
 
 @pytest.mark.parametrize(("day", "copied"), [("2009-05-06 10:30", 0), ("2020-03-01", 1)])
@@ -133,6 +133,7 @@ def test_a_learner_who_is_in_the_corpus_has_not_copied_themselves(day, copied):
         "A person naps by a tree to rest. (Star a famous person)",
         "A person naps by a tree to rest. (Star a person or movie plot)",
         "A person naps by a tree to rest, starring some famous actor.",
+        "A person naps by a tree to rest. Just add but to it.",
         "Ask a question: does a person rest by a tree?",
         "Tell it in your words: a person naps by a tree to rest.",
     ],
@@ -142,7 +143,12 @@ def test_an_echo_of_the_prompt_or_a_rule_is_not_offered(echo):
         "A person (my aunt) lies under a tree to rest and sees a star.",
         "Rest: what a person does up a tree house.",
     ]
-    rules = ["Star a famous person or character.", "Ask a question.", "Tell it in the first person."]
+    rules = [
+        "Star a famous person or character.",
+        "Ask a question.",
+        "Tell it in the first person.",
+        "Add a twist with but.",
+    ]
     replies = iter([echo, good[0], good[1]])
     writer = SimpleNamespace(write=lambda texts: [next(replies) for _ in texts])
     teacher = Tutor(SimpleNamespace(**vars(MODEL) | {"texts": rules}), writer=writer)

@@ -55,8 +55,7 @@ def _learner(args: Namespace) -> tuple[Names, pd.DataFrame, "Tutor | None"]:
 
 def _show(offers: list[Card]) -> None:
     for card in offers:
-        heading = f"\n{card.kanji}  {card.meaning}"
-        print(f"{heading}: {' + '.join(card.keywords)}" if card.keywords else heading)
+        print(f"\n{card.kanji}  {card.meaning}  {' + '.join(card.keywords)}".rstrip())
         credit = f"By {card.author}, {koohii.author_url(card.author)}" if card.author else "Model-written"
         print(f"   {card.story}\n   {credit}")
     if any(card.author for card in offers):

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
 from kmem.support import keywords
 
 NEARBY = 6  # two of a rule's words within so many are taken for the rule
 
+_SMALL = set(keywords.stems("a an the and or of to in on as by for with it is s what about"))
 _PROMPT = re.compile(
     r"\b(story for|earlier, for|draft \d|keywords?|mnemonic)\b|\b(story|kanji|meaning|layout|rules?|task|answer)\W*:",
     re.IGNORECASE,
@@ -17,7 +16,7 @@ _ASIDE = re.compile(r"[(\[]([^()\[\]]*)")
 
 
 def _telling(text: str) -> set[str]:
-    return set(keywords.stems(" ".join(set(keywords.words(text)) - ENGLISH_STOP_WORDS)))
+    return set(keywords.stems(text)) - _SMALL
 
 
 def echoes(story: str, kanji: str, wanted: Sequence[str], rules: Sequence[str]) -> bool:

@@ -53,7 +53,7 @@ def style(model: Model, stories: pd.DataFrame, liked: Sequence[str] = ()) -> Sty
         h[~told] = traits.h.mean().to_numpy()[~told]
         clearest = np.where(z, scores, -np.inf).argmax(0)
         examples = np.where(z.any(0), read.story.to_numpy()[clearest], "")
-        basis = f"{len(read):,} of your {len(stories):,} stories"
+        basis = f"{len(read):,} of your stories"
         if len(read) < len(stories):
             basis = f"a random {basis}"
     elif liked:
