@@ -12,6 +12,7 @@ from kmem.support.errors import KmemError
 from kmem.support.store import Store
 
 COPY_WORDS = 7
+TOXICITY = 0.1  # stricter than a run's filter, which lets many sexual stories through: these go on cards
 NOBODY = pd.DataFrame(columns=["author", "kanji", "frame", "meaning", "keywords", "story", "stars", "source"])
 
 _log = logging.getLogger("kmem")
@@ -76,4 +77,4 @@ def _toxic(stories: list[str]) -> list[str]:
     p = Params()
     machine = Machine.choose(Store(p.cache()), "cpu", "float32")
     scores = encoders.toxicity(machine, p.moderation, stories)
-    return [story for story, score in zip(stories, scores) if score > p.toxicity]
+    return [story for story, score in zip(stories, scores) if score > TOXICITY]
