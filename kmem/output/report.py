@@ -1,6 +1,8 @@
 """`run.json` and the report, both assembled from the records that the notebooks saved."""
 
+import json
 import platform
+import re
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,8 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from kmem.backends.machine import Machine
+from kmem.evaluation import intervals
+from kmem.output.names import printed
 from kmem.params import ASIDE, NOTEBOOKS, Params
 from kmem.support.files import PACKAGE
 
@@ -26,7 +30,7 @@ def summary(p: Params, machine: Machine, records: dict[str, dict]) -> dict[str, 
         "corpus": Path(p.corpus).name,
         "seconds": round(sum(merged("stages").values()), 1),
         "not_run": {},
-        **merged("facts"),
+        **json.loads(json.dumps(merged("facts")), parse_constant=lambda _: None),  # JSON has no NaN
         "notebooks": list(records),
         "parameters": p.model_dump(exclude=ASIDE) | {"precision": machine.precision},
         "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
@@ -57,17 +61,37 @@ def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
     ]
 
 
+def _verdict(run: dict[str, Any]) -> str:
+    """On the paper's claim, that EM's BERTScore F1 is above SFT's."""
+    if "claim" not in run:
+        return "No verdict yet: notebook 4 has not finished."
+    if run["learners"] < intervals.FEWEST:
+        return "Too few learners to say whether EM beats SFT."
+    if run["claim"]["low"] is None:
+        return "No verdict: the difference between EM and SFT has no interval."
+    if run["claim"]["low"] > 0:
+        return "EM beats SFT in this run, as it does in the paper."
+    if run["claim"]["high"] < 0:
+        return "EM scores below SFT in this run, unlike in the paper."
+    return "This run cannot tell EM from SFT."
+
+
 def page(run: dict[str, Any], records: dict[str, dict]) -> str:
     sections = {name: title for name, title in NOTEBOOKS.items() if title}
     jinja = Environment(autoescape=True, undefined=StrictUndefined)
+    jinja.filters["printed"] = printed
     return jinja.from_string((PACKAGE / "templates/report.html").read_text(encoding="utf-8")).render(
         run=run,
         style=TABLE_STYLE,
+        verdict=_verdict(run),
+        no_interval=intervals.NO_INTERVAL,
         differences=_differences(run),
         sections=[(name, title, records[name]["items"]) for name, title in sections.items() if name in records],
-        unfinished=[name for name in sections if name not in records],
+        unfinished=[title for name, title in sections.items() if name not in records],
     )
 
 
 def in_notebook(tables: str) -> str:
+    # JupyterLab sets cells right, and drops the style sheet of a notebook that was run elsewhere.
+    tables = re.sub('<div(?! class="number")', '<div style="text-align: left"', tables)
     return f'<style>{TABLE_STYLE}</style><div class="kmem tex2jax_ignore mathjax_ignore">{tables}</div>'
