@@ -27,3 +27,7 @@ def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module 'kmem' has no attribute {name!r}")
     return getattr(import_module(f"kmem.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

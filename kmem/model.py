@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from kmem import prompts
 from kmem.lm1 import LM1
@@ -89,6 +90,7 @@ class Model:
     def named(self, rules: Sequence[int | str]) -> list[str]:
         """The texts of rules that are given by number, or as texts already."""
         by_number = dict(enumerate(self.texts, 1))
+        rules = [int(rule) if str(rule).isdecimal() else rule for rule in rules]
         if not all(isinstance(rule, str) or rule in by_number for rule in rules):
             listed = "".join(f"\n{number:3}. {text}" for number, text in by_number.items())
             raise KmemError(f"This model's rules are numbered 1 to {len(by_number)}:{listed}")
@@ -99,15 +101,19 @@ class Model:
         return prompts.chosen(self.texts, self.traits.cold_start(stories.kanji) > self.threshold)
 
     def assign(self, stories: pd.DataFrame) -> pd.DataFrame:
-        """z for any table of stories, by the E-step: the rules under which each is likeliest."""
-        sums, _ = self.lm1.score_rules(stories, self.texts)
+        """z for any table from `kmem.read_stories`, by the E-step: the rules under which each is likeliest."""
+        has_columns = isinstance(stories, pd.DataFrame) and {"kanji", "meaning", "keywords", "story"} <= set(stories)
+        if not has_columns or not all(map(is_list_like, stories.keywords)):
+            raise KmemError("Read the stories first, as in model.assign(kmem.read_stories(file_or_table)).")
+        as_in_training = stories.assign(story=[" ".join(story.split()) for story in stories.story])
+        sums, _ = self.lm1.score_rules(as_in_training, self.texts)
         return self._numbered(top(sums, self.p.rules_per_story), stories.index, "story")
 
     def write(
-        self, meaning: str, keywords: Sequence[str], rules: Sequence[int | str] | None = None, kanji: str = ""
+        self, meaning: str, keywords: Sequence[str] = (), rules: Sequence[int | str] | None = None, kanji: str = ""
     ) -> str:
         """One model-written story. Given no rules, it follows those of a new learner."""
-        if isinstance(keywords, str) or isinstance(rules, str | int):
+        if not is_list_like(keywords) or not (rules is None or is_list_like(rules)):
             raise KmemError('Give the keywords and the rules as lists, as in write("rest", ["person", "tree"], [2]).')
         kanji = kanji or next(iter(self.book.index[self.book.meaning == meaning]), "")
         about = pd.DataFrame({"kanji": [kanji], "meaning": [meaning], "keywords": [list(keywords)]})

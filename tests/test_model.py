@@ -27,16 +27,30 @@ def test_rules_h_g_and_z_are_numbered_from_one(model):
     assert (model.assign(model.stories).sum(axis=1) == 3).all()
 
 
+def test_assigning_reads_stories_as_training_did(model):
+    raw = pd.read_csv(splits.SAMPLE).head(2)  # its keywords are one text, which would be read letter by letter
+    for unread in (raw, raw[["story"]], splits.SAMPLE):
+        with pytest.raises(kmem.KmemError, match="read_stories"):
+            model.assign(unread)
+    stories = kmem.read_stories(raw).set_axis([7, 3])
+    assert model.assign(stories).index.tolist() == [7, 3]
+    computed = list(model.lm1.machine.store.computed)
+    model.assign(stories.assign(story=stories.story.str.replace(" ", "\n ")))
+    assert model.lm1.machine.store.computed == computed
+
+
 def test_writing_asks_for_the_numbered_rules(model, monkeypatch):
     prompts = []
     monkeypatch.setattr("kmem.lm1.draw", lambda _, __, asks, *more: prompts.extend(asks) or [("A story.", True)])
-    assert model.write("rest", ["person", "tree"], rules=[2, 4, "Use <my> own."]) == "A story."
+    assert model.write("rest", ["person", "tree"], rules=[2, "4", "Use <my> own."]) == "A story."
     assert [text in prompts[0].prompt for text in model.rules.text] == [False, True, False, True]
     assert "Use <my> own." in prompts[0].prompt
     with pytest.raises(kmem.KmemError, match="numbered 1 to 4"):
         model.write("rest", ["person", "tree"], rules=[0])
-    with pytest.raises(kmem.KmemError, match="as lists"):
-        model.write("rest", "person")
+    for keywords, rules in (("person", None), (None, None), ([], model.rules.index.to_numpy()[0])):
+        with pytest.raises(kmem.KmemError, match="as lists"):
+            model.write("rest", keywords, rules)
+    assert model.write("rest") == "A story."
 
 
 @pytest.mark.parametrize("method", ["EM", "EM+"])
@@ -45,6 +59,8 @@ def test_a_saved_model_needs_no_cache_and_is_the_same(small, tmp_path, method):
     model.save(tmp_path / "saved")
     again = kmem.load(tmp_path / "saved", cache_dir=str(tmp_path / "empty"), precision="float32")
     assert type(again) is type(model) and again.name == method
+    with pytest.raises(kmem.KmemError, match="holds EM.?, not EM"):
+        kmem.load(tmp_path / "saved", "EM+" if method == "EM" else "EM")
     for table in ("rules", "h", "g", "z", "stories"):
         pd.testing.assert_frame_equal(getattr(again, table), getattr(model, table))
     assert again.write("rest", ["person", "tree"], [1]) == model.write("rest", ["person", "tree"], [1])
@@ -95,6 +111,7 @@ def test_mistakes_are_named(small, tmp_path):
         (lambda: kmem.fit("sample", "SFT"), "'EM' and 'EM\\+'"),
         (lambda: kmem.fit(tmp_path / "absent.csv"), "no file"),
         (lambda: kmem.fit("sample", k=5), "Did you mean 'K'"),
+        (lambda: kmem.label(None), "a list of texts"),
         (lambda: kmem.load(tmp_path), "no fitted EM model"),
     ]:
         with pytest.raises(kmem.KmemError, match=message):

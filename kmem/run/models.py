@@ -38,7 +38,7 @@ def _check_name(name: str) -> None:
 def fit(stories: splits.Source, method: str = "EM", **parameters: Any) -> Model:
     """Fit the paper's EM, or EM+, to a file, a DataFrame, "koohii" or "sample". Any parameter can be named.
 
-    All the stories are used, unless a profile or a parameter thins them.
+    The stories are filtered and split as in the paper, and thinned only if a profile or a parameter says so.
     """
     from kmem.run import preflight
 
@@ -78,12 +78,14 @@ def find(run: str | Path | None, name: str) -> Path:
     return next(real, found[0])
 
 
-def load(run: str | Path | None = None, name: str = "EM", **hardware: Any) -> Model:
-    """A run's EM or EM+, or the model in a folder that `Model.save` wrote. `device` and the like can be named."""
-    folder = find(run, name)
+def load(run: str | Path | None = None, name: str = "", **hardware: Any) -> Model:
+    """A run's EM, its EM+ by name, or the model in a folder that `Model.save` wrote. `device` can be named too."""
+    folder = find(run, name or "EM")
     if unknown := hardware.keys() - Hardware.model_fields.keys():
         raise KmemError(f"A fitted model's {', '.join(unknown)} cannot be changed.")
     record = saving.read_record(folder)
+    if name and name != record["name"]:
+        raise KmemError(f"{folder} holds {record['name']}, not {name}.")
     here = settings.resolve(hardware).model_dump(include=set(Hardware.model_fields))
     try:
         p = stored(record["parameters"] | {"lm1": record["lm1"]} | here)  # so that `auto` chooses as in the run
@@ -94,8 +96,9 @@ def load(run: str | Path | None = None, name: str = "EM", **hardware: Any) -> Mo
 
 def label(stories: Iterable[str]) -> pd.DataFrame:
     """Which rules each story follows: booleans, with a column for each id that the catalogue can recognise."""
-    texts = [] if isinstance(stories, str | pd.DataFrame) else list(stories)
-    if isinstance(stories, str | pd.DataFrame) or not all(isinstance(text, str) for text in texts):
+    is_list = pd.api.types.is_list_like(stories) and not isinstance(stories, pd.DataFrame)
+    texts = list(stories) if is_list else []
+    if not is_list or not all(isinstance(text, str) for text in texts):
         raise KmemError('Give a list of texts, as in kmem.label(["A person rests by a tree."]).')
     p = settings.resolve({})
     rules = catalogue.recognised()
