@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from papermill.translators import translate_parameters
 
@@ -32,6 +33,9 @@ def in_a_notebook(p):
         ({"K": 3}, "more than rules_per_story"),
         ({"ablate_K": "3,15"}, "more than rules_per_story"),
         ({"rules": "absent.txt"}, "rules: there is no file"),
+        ({"rules": "Use a pun.\n" * 40}, "rules: there is no file"),
+        ({"rules": ROOT / "params"}, "plain text"),
+        ({"rules": ROOT / "results/table_03.csv"}, "plain text"),
         ({"learning_rate": "nan"}, "learning_rate"),
         ({"corpus": "absent.csv"}, "corpus: there is no file"),
         ({"profile": "quik"}, "The profiles are"),
@@ -99,6 +103,10 @@ def test_unusable_rules_are_refused(tmp_path, text, values, cause):
     (tmp_path / "rules.txt").write_text(text)
     with pytest.raises(KmemError, match=cause):
         resolve({"rules": tmp_path / "rules.txt"} | values)
+
+
+def test_a_models_column_of_rules_serves_as_a_list():
+    assert list(resolve({"rules": pd.Series(RULES)}).rules) == RULES
 
 
 def test_a_profiles_own_k_gives_way_to_the_rules():

@@ -35,7 +35,7 @@ def _located(name: str, value: Any) -> Path:
     """A relative path is looked for here, then in the project's folder: a notebook runs in `notebooks/`."""
     path = Path(str(value)).expanduser()
     for place in (path, project() / path):
-        if place.exists():
+        if os.path.exists(place):
             return place.absolute()
     raise KmemError(f"{name}: there is no file or folder {path.absolute()}.")
 
@@ -48,6 +48,8 @@ def _read_rules(given: Any) -> list[str]:
         from kmem.corpus import sheets
 
         path = _located("rules", given)
+        if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".json"):
+            raise KmemError(f"rules must be a plain text file with one rule a line, which {path} is not.")
         try:
             text = sheets.decode(path.read_bytes())
         except KmemError as error:
@@ -94,8 +96,8 @@ def _problem(p: Params) -> str:
     """What is wrong with parameters that are each possible alone."""
     if not all(p.rules_per_story < K <= MOST_RULES for K in (p.K, *p.ablate_K)):
         return (
-            f"K and ablate_K must be more than rules_per_story ({p.rules_per_story}), "
-            f"or every story would get every rule, and at most {MOST_RULES}"
+            f"K and ablate_K must be at most {MOST_RULES}, and more than rules_per_story ({p.rules_per_story}), "
+            "or every story would get every rule. For a small K, lower rules_per_story too"
         )
     if 0 < p.block_learners < 10:
         return "block_learners must be 0, or at least 10 so that the block can be split"
@@ -118,6 +120,7 @@ def profile(name: str) -> Params:
 def resolve(overrides: dict[str, Any]) -> Params:
     """The profile's values with `overrides` on top, checked. None leaves a value as the profile has it."""
     overrides = {name: value for name, value in overrides.items() if value is not None}
+    overrides |= {name: value.tolist() for name, value in overrides.items() if hasattr(value, "tolist")}
     name = str(overrides.get("profile", "quick"))
     values = read_profile(name) | overrides
     if values.get("rules"):
