@@ -44,7 +44,7 @@ def _learner(args: Namespace) -> tuple[Names, pd.DataFrame, "Tutor | None"]:
     folder = models.find(args.run, "EM+")
     model = models.load(folder)
     sample = ", fitted on the model-written sample" if model.p.corpus == "sample" else ""
-    print(f"Model: {folder.parent}{sample}")
+    print(f"Model: {args.run or folder.parent}{sample}")
     writer = None
     if args.writer:
         name, url = args.writer
@@ -139,7 +139,7 @@ def deck(args: Namespace) -> None:
         wanted += adding.following(names.own, book, taken, args.next)
     wanted = [kanji for kanji in dict.fromkeys(wanted) if kanji not in taken]
     write = teacher.suggest if teacher else None
-    if teacher and teacher.model.p.corpus == "sample" and not (args.run or args.writer):
+    if wanted and teacher and teacher.model.p.corpus == "sample" and not (args.run or args.writer):
         print("It writes no card unless you name it with --run. `./run_all.sh` or `kmem run` fits a real one.")
         write = None
     new = adding.new_cards(wanted, names, others, saved, write)
