@@ -53,6 +53,7 @@ def test_a_run_is_set_aside_whole_and_still_opens(old, small, tmp_path, monkeypa
     table = kmem.compare([untouched, earlier]).query("row == 'EM' and metric == 'rouge1'")
     written = pd.read_csv(untouched / "tables/table_02.csv").query("row == 'EM' and metric == 'rouge1'")
     assert table.value.tolist() == [written.value.item(), written.value.item()]
+    assert written.low.notna().all() and table.low.isna().all()  # from two learners
 
 
 def test_a_paid_reply_is_used_even_after_pruning(old, cache, monkeypatch):

@@ -67,18 +67,17 @@ def test_a_second_run_computes_nothing(project, tiny_hub):
     assert not (run / "earlier").exists()
 
 
-def test_scoring_a_runs_own_writer_gives_its_row_of_table_2(project, small, monkeypatch):
+def test_the_learners_own_stories_score_1_in_any_order(project, small, monkeypatch):
     monkeypatch.chdir(project)
-    written = pd.read_parquet("runs/quick/scores/written.parquet").text.xs("EM")
+    theirs = pd.read_parquet("runs/quick/scores/held_out.parquet").story
     asked = pd.read_csv("runs/quick/tables/held_out.csv")
     assert "story" not in asked
-    mine = asked.assign(text=asked.id.map(written)).sample(frac=1, random_state=0)
-    found = kmem.score(mine, "runs/quick").dropna(subset="value").set_index(["row", "metric"]).value
-    known = pd.concat(pd.read_csv(f"runs/quick/tables/{name}.csv") for name in ("table_02", "differences"))
-    known = known.set_index(["row", "metric"]).value.sort_index()
-    for row, theirs in (("mine", "EM"), ("mine minus SFT", "EM minus SFT")):
-        for metric in ("bertscore_f1", "rouge1", "style_similarity", "length_ratio"):
-            assert found[row, metric] == pytest.approx(known[theirs, metric], abs=2e-3)
+    mine = asked.assign(text=asked.id.map(theirs)).sample(frac=1, random_state=0)
+    found = kmem.score(mine, "runs/quick").set_index(["row", "metric"]).value
+    known = pd.read_csv("runs/quick/tables/table_02.csv").set_index(["row", "metric"]).value
+    for metric in ("bertscore_f1", "rouge1", "style_similarity", "length_ratio"):
+        assert found["mine", metric] == pytest.approx(1, abs=2e-3)
+        assert found["mine minus SFT", metric] == pytest.approx(1 - known["SFT", metric], abs=2e-3)
     for wrong, message in [
         (mine[1:], "1 predictions are missing"),
         (pd.concat([mine, mine[:1]]), "repeat an id"),

@@ -42,12 +42,16 @@ class Scoreboard:
     def _estimate(self, measure: np.ndarray, minus: np.ndarray | None = None) -> tuple[float, float, float]:
         return intervals.estimate(self.stories.learner.tolist(), measure, minus, self.resamples, self.seed)
 
+    @property
+    def _note(self) -> str:
+        return intervals.NO_INTERVAL if self.stories.learner.nunique() < intervals.FEWEST else ""
+
     def table(self, measures: Measures) -> pd.DataFrame:
         rows = []
         for row, own in measures.items():
             for metric, measure in own.items():
                 value = self._estimate(measure)
-                note = "no story to count" if np.isnan(value[0]) else ""
+                note = "no story to count" if np.isnan(value[0]) else self._note
                 rows.append((row, metric, *value, _paper(row, metric), note))
         return pd.DataFrame(rows, columns=intervals.COLUMNS)
 
@@ -71,7 +75,8 @@ class Scoreboard:
             for metric in measures[a]:
                 if metric in measures[b] and not metric.endswith(("win_rate", "empty", "unreadable", "disagreed")):
                     value = self._estimate(measures[a][metric], measures[b][metric])
-                    rows.append((f"{a} minus {b}", metric, *value, round(_paper(a, metric) - _paper(b, metric), 4), ""))
+                    in_paper = round(_paper(a, metric) - _paper(b, metric), 4)
+                    rows.append((f"{a} minus {b}", metric, *value, in_paper, self._note))
         return pd.DataFrame(rows, columns=intervals.COLUMNS)
 
     def seen_and_unseen(self, measures: Measures, train: pd.DataFrame) -> pd.DataFrame:

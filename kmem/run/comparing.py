@@ -8,7 +8,8 @@ import pandas as pd
 from kmem.output import figures, render
 from kmem.params import project
 from kmem.run import scores
-from kmem.run.folder import Folder
+from kmem.run.notebooks import SAMPLE_MARK
+from kmem.run.results import Folder
 from kmem.support import store
 
 PLOTTED = ["bertscore_f1", "rouge1", "style_similarity", "loss"]
@@ -45,5 +46,7 @@ def compare(args: Namespace) -> None:
     table = scores.compare(args.runs)
     _print(table[table.metric.isin(PLOTTED)], ["row", "metric", "run"])
     plot = figures.comparison(table[~table.row.str.contains("^ZS| minus ")], PLOTTED)
+    if table.note.str.contains(SAMPLE_MARK).any():
+        plot.figure.supxlabel(SAMPLE_MARK, fontsize=9, color="#a33")
     pictures = {"figure.png": figures.png(plot), "figure.pdf": figures.pdf(plot)}
     _save("_vs_".join(table.run.unique()), table, "Runs compared", pictures)

@@ -39,6 +39,14 @@ def record_of(notebook: str) -> str:
     return f".parts/{notebook}.json"
 
 
+def marked(table: pd.DataFrame, p: Params) -> pd.DataFrame:
+    """The table, with a note if it comes from the sample."""
+    if p.corpus != "sample":
+        return table
+    notes = table.note if "note" in table else pd.Series("", table.index)
+    return table.assign(note=(notes + "; " + SAMPLE_MARK).str.removeprefix("; "))
+
+
 @dataclass
 class Run:
     p: Params
@@ -94,12 +102,6 @@ class Run:
             self.models_used[name] = files.checksum(file)
             return saving.load(file.parent, self.machine, models.KINDS)
 
-    def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
-        if self.p.corpus != "sample":
-            return table
-        notes = table.note if "note" in table else pd.Series("", table.index)
-        return table.assign(note=(notes + "; " + SAMPLE_MARK).str.removeprefix("; "))
-
     def show(self, table: pd.DataFrame, title: str = "", ours: bool = True) -> str:
         """Display a table without saving it. If it is `ours`, made from the run's corpus, that is credited."""
         body = render.html(table, ours and self.p.corpus == "koohii")
@@ -117,7 +119,7 @@ class Run:
         parts[title] = table
         credit = ours and self.p.corpus == "koohii"
         whole = pd.concat(parts.values())
-        self.write(f"tables/{name}.csv", render.csv(self._marked(whole) if ours else whole, credit))
+        self.write(f"tables/{name}.csv", render.csv(marked(whole, self.p) if ours else whole, credit))
         mark = " (model-written sample)" if ours and self.p.corpus == "sample" else ""
         labels = [name, *(f"{name}_{n}" for n in range(2, len(parts) + 1))]
         floats = [render.tex(parts[heading], heading + mark, label, credit) for heading, label in zip(parts, labels)]
@@ -125,7 +127,7 @@ class Run:
 
     def data(self, name: str, table: pd.DataFrame) -> None:
         """Save a table that is too long to show, as a CSV file alone."""
-        self.write(f"tables/{name}.csv", render.csv(self._marked(table), self.p.corpus == "koohii"))
+        self.write(f"tables/{name}.csv", render.csv(marked(table, self.p), self.p.corpus == "koohii"))
 
     def figure(self, name: str, plot: "Plot", title: str, caption: str = "") -> None:
         """Display a figure, and save it for `figures/` and the report, with the numbers that it plots."""
@@ -137,7 +139,7 @@ class Run:
         self.write(f"figures/{name}.png", png)
         self.write(f"figures/{name}.pdf", figures.pdf(plot))
         if plot.numbers is not None:
-            self.write(f"figures/{name}.csv", render.csv(self._marked(plot.numbers), credit=False))
+            self.write(f"figures/{name}.csv", render.csv(marked(plot.numbers, self.p), credit=False))
         source = base64.b64encode(png).decode()
         width = round(plot.figure.get_figwidth() * 85)
         image = f'<img alt="{html.escape(title)}" width="{width}" src="data:image/png;base64,{source}">'

@@ -15,12 +15,15 @@ from kmem.evaluation.metrics import Measures
 from kmem.evaluation.scoreboard import Scoreboard
 from kmem.evaluation.scorer import Scorer
 from kmem.evaluation.writers import Rows
-from kmem.params import Params, stored
+from kmem.params import Hardware, Params, stored
 from kmem.run import settings
+from kmem.run.notebooks import marked
 from kmem.support.errors import KmemError
 
 TABLES = ("held_out", "train", "all_training", "written", "measures")
-HOW = "Start from this run's tables/held_out.csv, and add a `text` column."
+HOW = "Start from this run's tables/held_out.csv, add a `text` column, and save it as CSV UTF-8."
+NARROW = "no intervals, since a run with no `scores` folder may be 0.1.0's, whose intervals were too narrow"
+CHANGEABLE = {"judge", "judge_url", "judge_tokens", *Hardware.model_fields} - {"precision"}
 
 
 def contents(data: Data, rows: Rows, measures: Measures) -> dict[str, bytes]:
@@ -61,8 +64,12 @@ def _texts(predictions: str | Path | pd.DataFrame, held_out: pd.DataFrame) -> pd
         "have an id that this run lacks": table.id[~ids.isin(held_out.index)],
         "are missing": held_out.index.difference(ids.dropna()),
     }
-    if "kanji" in table:
-        faults["are for another kanji than their id's"] = table.id[table.kanji != ids.map(held_out.kanji)]
+    if "kanji" in table:  # the CSV has an apostrophe before a word such as -ung
+        differs = table.kanji.str.lstrip("'") != ids.map(held_out.kanji.str.lstrip("'"))
+        faults["are for another kanji than their id's"] = table.id[differs]
+    faults["are lists, where one text is needed"] = table.id[table.text.map(pd.api.types.is_list_like).astype(bool)]
+    if (table.text == "").all():
+        faults["have no text"] = table.id
     for fault, wrong in faults.items():
         if len(wrong):
             raise KmemError(f"{len(wrong):,} predictions {fault}, the first being id {next(iter(wrong))}. {HOW}")
@@ -75,7 +82,7 @@ def score(predictions: str | Path | pd.DataFrame, run: str | Path, name: str = "
     The run's own scorers are used, except its judge, which may be paid: name one with `judge` and `judge_url`.
     """
     theirs, tables = _open(Path(run).expanduser())
-    if fixed := [key for key in parameters if not key.startswith(("judge", "max_", "device", "cache", "concurrency"))]:
+    if fixed := [key for key in parameters if key not in CHANGEABLE]:
         raise KmemError(f"{fixed[0]} is the run's own, so that the rows can be compared.")
     chosen = settings.resolve(parameters).model_dump(include={"judge", "judge_url", *parameters})
     p = theirs.model_copy(update={"precision": "auto"} | chosen)
@@ -89,7 +96,7 @@ def score(predictions: str | Path | pd.DataFrame, run: str | Path, name: str = "
     board = Scoreboard(held_out, p.resamples, p.seed)
     row = board.as_in_paper(measures, [name], scorer.not_run)
     gain = board.differences(measures | {"SFT": _measures(tables["measures"], "SFT")}, [(name, "SFT")])
-    return pd.concat([row, gain], ignore_index=True).assign(published=float("nan"))
+    return marked(pd.concat([row, gain], ignore_index=True).assign(published=float("nan")), p)
 
 
 def compare(runs: Sequence[str | Path]) -> pd.DataFrame:
@@ -106,6 +113,9 @@ def compare(runs: Sequence[str | Path]) -> pd.DataFrame:
             table = pd.read_csv(path / "tables/table_02.csv", usecols=intervals.COLUMNS).fillna({"note": ""})
         except (OSError, ValueError):
             raise KmemError(f"{path} has no Table 2. Finish that run first.") from None
+        if not (path / "scores").exists():
+            table[["low", "high"]] = float("nan")
+            table["note"] = (table.note + f"; {NARROW}").str.removeprefix("; ")
         parts.append(table.assign(run=name))
         if path != paths[0]:
             parts.append(_paired(paths[0], path, names[0]).assign(run=name))
@@ -120,7 +130,8 @@ def _paired(first: Path, other: Path, first_name: str) -> pd.DataFrame:
         return pd.DataFrame([cell]).reindex(columns=intervals.COLUMNS)
 
     try:
-        (p, ours), (other_p, theirs) = _open(first), _open(other)
+        p, ours = _open(first)
+        other_p, theirs = _open(other)
     except KmemError:
         return unpaired("pairing needs both runs' `scores` folders")
     if not ours["held_out"].story.equals(theirs["held_out"].story):
@@ -131,4 +142,5 @@ def _paired(first: Path, other: Path, first_name: str) -> pd.DataFrame:
     measures = {"EM": _measures(theirs["measures"], "EM"), f"EM of {first_name}": _measures(ours["measures"], "EM")}
     if p.lm1 != other_p.lm1:  # nats a token depend on the tokenizer
         del measures["EM"]["loss"]
-    return Scoreboard(ours["held_out"], p.resamples, p.seed).differences(measures, [("EM", f"EM of {first_name}")])
+    board = Scoreboard(ours["held_out"], p.resamples, p.seed)
+    return marked(board.differences(measures, [("EM", f"EM of {first_name}")]), p)
