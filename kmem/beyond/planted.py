@@ -53,7 +53,8 @@ def search(p: Params, machine: Machine) -> tuple[pd.DataFrame, pd.DataFrame]:
     lm1 = LM1.from_params(p, machine)
     labeller = catalogue.Catalogue(machine, p.checker, offers_all=True)
     lm2 = LM2(labeller, machine.store)
-    rng, styles = np.random.default_rng(p.seed), list(truth.columns)
+    rng = np.random.default_rng(p.seed)
+    styles = list(truth.columns)
     hidden = list(rng.choice(styles, len(styles) // 2, replace=False))
     decoys = rng.choice([rule for rule in catalogue.entries() if rule not in styles], len(hidden), replace=False)
     first = [str(rule) for rule in (*(s for s in styles if s not in hidden), *decoys)]
@@ -74,7 +75,8 @@ def search(p: Params, machine: Machine) -> tuple[pd.DataFrame, pd.DataFrame]:
     def estimate(statistic: Statistic) -> intervals.Estimate:
         return intervals.of_statistic(stories.learner.tolist(), statistic, p.resamples, p.seed)
 
-    rows, rules = [], {"at the start": first}
+    rows = []
+    rules = {"at the start": first}
     for method in (em, plus):
         start = method.initialise(p.model_copy(update={"K": len(first)}), data, lm1, lm2, first)
         last = em.best(method.iterate(start, data, lm2), lm2)

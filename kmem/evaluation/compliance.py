@@ -26,10 +26,12 @@ def compliance(board: Scoreboard, rows: Rows, lm2: LM2) -> pd.DataFrame:
     for name, written in rows.items():
         counts = written.asked.map(len).to_numpy()
         if isinstance(backend, Chat):
-            metric, checker = "compliance", backend.name
+            metric = "compliance"
+            checker = backend.name
             verdicts = backend.complies(board.stories.assign(story=written.text), written.asked.tolist())
         else:
-            metric, checker = "entailed_compliance", backend.checker
+            metric = "entailed_compliance"
+            checker = backend.checker
             pairs = [(text, rule) for text, rules in zip(written.text, written.asked) for rule in rules]
             found = entailed(backend.machine, checker, pairs)
             verdicts = [part.tolist() for part in np.split(found, counts.cumsum()[:-1])]

@@ -27,7 +27,8 @@ def split_sizes(data: Data) -> pd.DataFrame:
     """Table 1."""
     rows = []
     for name in splits.SPLITS:
-        stories, (learners, count) = getattr(data, name), published()["splits"][name]
+        stories = getattr(data, name)
+        learners, count = published()["splits"][name]
         own = stories.learner.nunique()
         rows.append((name, own, len(stories), len(stories) / own, learners, count, count / learners))
     columns = ["learners", "stories", "stories_per_learner"]
@@ -69,7 +70,8 @@ def _examples() -> pd.DataFrame:
 
 def lm1_prompts(p: Params, rules: list[str]) -> pd.DataFrame:
     """Table 10."""
-    one, earlier = _examples().head(1), _examples().iloc[-1].to_dict()
+    one = _examples().head(1)
+    earlier = _examples().iloc[-1].to_dict()
     template = Template.load(p.prompt, p.templates, p.subject)
     shown = {
         "EM": template.for_stories(one, [rules[: p.rules_per_story]]),
