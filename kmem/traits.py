@@ -25,7 +25,8 @@ class Traits:
 
     def of_learner(self, kanji: Sequence[str], z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mode and standard deviation of a new learner's h, from their stories' rules."""
-        mean, g = self.h.mean().to_numpy(), self.of_kanji(kanji)
+        mean = self.h.mean().to_numpy()
+        g = self.of_kanji(kanji)
         h = mean.copy()
         for _ in range(50):
             p = expit(h + g)

@@ -1,4 +1,4 @@
-"""The small encoder models: toxicity, entailment, and vectors of tokens and sentences."""
+"""The small encoder models: toxicity, entailment, and token vectors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -65,11 +65,6 @@ def _each(encoder: Encoder, texts: Sequence[Any], take: Callable[[Any, Any], Any
 def token_vectors(encoder: Encoder, texts: Sequence[str]) -> list[torch.Tensor]:
     """For each text, a (tokens, hidden) array that includes the start and end tokens."""
     return _each(encoder, texts, lambda out, mask: [h[m] for h, m in zip(out.last_hidden_state, mask)])
-
-
-def sentence_vectors(encoder: Encoder, texts: Sequence[str]) -> np.ndarray:
-    means = torch.stack([vectors.mean(0) for vectors in token_vectors(encoder, texts)])
-    return torch.nn.functional.normalize(means).cpu().numpy()
 
 
 def class_scores(classifier: Encoder, texts: list[Any], label: str) -> np.ndarray:

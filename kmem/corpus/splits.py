@@ -150,9 +150,8 @@ def _context(stories: pd.DataFrame, everyone: pd.DataFrame, split: str) -> tuple
     """What scoring a split also reads: training learners' stories on its kanji, and its learners' earliest."""
     scored = stories[stories.split == split]
     on_held_out_kanji = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
-    return on_held_out_kanji, in_order(everyone[everyone.learner.isin(scored.learner)]).groupby("learner").head(
-        HISTORY + 2
-    )
+    by_scored_learners = in_order(everyone[everyone.learner.isin(scored.learner)])
+    return on_held_out_kanji, by_scored_learners.groupby("learner").head(HISTORY + 2)
 
 
 def load(p: Params, machine: Machine, source: Source | None = None) -> Data:

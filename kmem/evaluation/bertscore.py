@@ -39,7 +39,8 @@ def vectors(model: Encoder, texts: Sequence[str]) -> dict[str, Tensor]:
 
 def between(texts: list[Tensor]) -> Tensor:
     """Unscaled precision, recall and F1, shaped (candidate, reference, 3), between every two texts' vectors."""
-    x, sizes = torch.nn.functional.normalize(torch.cat(texts).float()), [len(text) for text in texts]
+    x = torch.nn.functional.normalize(torch.cat(texts).float())
+    sizes = [len(text) for text in texts]
     nearest = torch.stack([part.amax(1) for part in (x @ x.T).split(sizes, 1)], 1)
     precision = torch.stack([part[1:-1].mean(0) for part in nearest.split(sizes)]).nan_to_num()
     f1 = (2 * precision * precision.T / (precision + precision.T)).nan_to_num()
