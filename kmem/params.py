@@ -11,7 +11,7 @@ from kmem.support.files import PACKAGE
 MOST_RULES = 40
 NOTEBOOKS = {  # with their titles in the report. A learner's own stories stay out of it.
     "01_data": "The stories",
-    "02_init": "The first rules",
+    "02_init": "The initial rules",
     "03_em": "Learning by EM",
     "04_eval": "Evaluation",
     "05_clustering": "Clusters",

@@ -15,6 +15,7 @@ from whole import call
 
 from kmem.backends.machine import Machine
 from kmem.corpus.reading import read_stories
+from kmem.corpus import splits
 from kmem.run import cli, models
 from kmem.support import keywords
 from kmem.support.files import PACKAGE
@@ -93,7 +94,8 @@ def test_with_no_model_suggest_shows_the_three_most_starred(monkeypatch, capsys)
 
 
 def test_with_no_corpus_a_deck_is_still_made_and_torch_is_not_loaded(tmp_path):
-    script = "import sys; from kmem.run import cli; cli.main(); print('torch' in sys.modules)"
+    script = "import sys; from kmem.corpus import splits
+from kmem.run import cli; cli.main(); print('torch' in sys.modules)"
     out = call(tmp_path, sys.executable, "-c", script, "deck", EXPORT, env={"KMEM_DATA_DIR": str(tmp_path)})
     assert "Going on without other people's stories" in out and "False" in out.splitlines()
     assert (tmp_path / "kmem.apkg").exists()
@@ -186,3 +188,8 @@ def test_a_chat_writer_gets_the_rules_and_none_of_the_learners_stories(model, mo
     sent, out = str(server.requests), capsys.readouterr().out
     assert out.count("rests on a tree") == 3 and "No keywords" not in out and model.texts[1] in sent
     assert not any(story[:25] in sent for story in read_stories(EXPORT).story)
+
+
+def test_a_file_of_several_learners_stories_is_not_taken_for_ones_own(monkeypatch):
+    with pytest.raises(SystemExit, match="by 70 learners"):
+        kmem(monkeypatch, "deck", splits.SAMPLE)

@@ -80,7 +80,8 @@ class _Rows:
     """The requests being written, and a cache shaped (layers, key or value, rows, heads, tokens, size)."""
 
     def __init__(self, model: Any, wanted: int, length: int) -> None:
-        config, kind = model.config, model.device.type
+        config = model.config
+        kind = model.device.type
         heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
         size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         row_bytes = config.num_hidden_layers * 2 * heads * length * size * model.dtype.itemsize
@@ -105,12 +106,14 @@ class _Rows:
 
     def step(self) -> None:
         # Rows and width are rounded up: oneDNN compiles a kernel for each new shape.
-        model, count = self.model, min(self.room, -(-len(self.live) // 4) * 4)
+        model = self.model
+        count = min(self.room, -(-len(self.live) // 4) * 4)
         tokens, positions = np.zeros((2, count), np.int64)
         for row, r in enumerate(self.live):
             tokens[row], positions[row] = r.tokens[-1], len(r.prompt) + len(r.tokens) - 1
         width = min(self.cache.shape[4], positions.max() // 16 * 16 + 16)
-        rows, at = torch.arange(count, device=model.device), tree.send(positions, model)
+        rows = torch.arange(count, device=model.device)
+        at = tree.send(positions, model)
         mask = tree.additive(torch.arange(width, device=model.device) <= at[:, None], model.dtype)[:, None, None]
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
@@ -142,7 +145,8 @@ def _by_library(model: Any, requests: Sequence[Request], stop: list[int], limit:
 
     def choose(_: Tensor, logits: Tensor) -> Tensor:
         going = [n for n, r in enumerate(requests) if not r.tokens or r.tokens[-1] not in stop]
-        rows, parts = [requests[n] for n in going], [logits[going]]
+        rows = [requests[n] for n in going]
+        parts = [logits[going]]
         if shadows := [r.shadow for r in rows if r.shadow]:  # read afresh, since families' caches differ
             texts = [[*r.prompt, *r.tokens] for r in shadows]
             parts += run(texts, max_new_tokens=1, output_logits=True, return_dict_in_generate=True).logits
@@ -158,7 +162,8 @@ def _by_library(model: Any, requests: Sequence[Request], stop: list[int], limit:
 def generate(model: Any, requests: Sequence[Request], stop: list[int], limit: int) -> None:
     """Fill each request's `tokens`, up to a stop token or `limit` of them."""
     length = max((max(len(r.prompt), len(r.plain)) for r in requests), default=0) + limit
-    if length > (most := getattr(model.config, "max_position_embeddings", None) or length):
+    most = getattr(model.config, "max_position_embeddings", None) or length
+    if length > most:
         raise KmemError(f"A prompt and its reply may take {length} tokens; this model reads {most}.")
     with kernels.inference(model):
         if not tree.serves(model, length):

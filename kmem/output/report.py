@@ -42,7 +42,8 @@ def summary(p: Params, machine: Machine, records: dict[str, dict]) -> dict[str, 
 
 def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
     """(what, this run, the paper)."""
-    p, sizes = run["parameters"], run.get("stories")
+    p = run["parameters"]
+    sizes = run.get("stories")
     corpus = {
         "koohii": "The public Kanji Koohii set: each kanji's ten most starred stories, 2005 to 2013. "
         "Its writers are more practised and more alike than the site's average.",

@@ -67,7 +67,8 @@ def find(run: str | Path | None, name: str) -> Path:
     found = [place for place in places if (place / saving.RECORD).exists()]
     if not found and (path / FOLDERS["EM+"] / saving.RECORD).exists():
         raise KmemError(f"{path} holds only EM+. Ask for that by name, or run it again to fit EM too.")
-    if not found and (earlier := sorted(path.glob(f"earlier/*/{FOLDERS[name]}/{saving.RECORD}"))):
+    earlier = sorted(path.glob(f"earlier/*/{FOLDERS[name]}/{saving.RECORD}"))
+    if not found and earlier:
         raise KmemError(f"{path} has not fitted {name} yet. An earlier run's is in {earlier[-1].parents[1]}.")
     if not found:
         raise KmemError(

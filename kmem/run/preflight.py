@@ -55,10 +55,9 @@ def _check_endpoints(p: Params, machine: Machine, source: splits.Source, estimat
 
 
 def _check_prompts(p: Params) -> None:
-    if p.lm2 == "catalogue" and (unlisted := set(p.rules) - catalogue.entries().keys()):
-        print(
-            f"{len(unlisted)} of your rules will be labelled by entailment, which is poor at it: see docs/catalogue.md."
-        )
+    unlisted = set(p.rules) - catalogue.entries().keys()
+    if unlisted and p.lm2 == "catalogue":
+        print(f"{len(unlisted)} of your rules will be labelled by entailment, which does it badly. See catalogue.md.")
     rules = ["A rule."] * p.rules_per_story
     tables.lm2_prompts(p, rules)
     if tables.lm1_prompts(p, rules).prompt[:2].nunique() == 1:
