@@ -14,8 +14,8 @@ from test_deck import collection  # noqa: F401
 from whole import call
 
 from kmem.backends.machine import Machine
-from kmem.corpus.reading import read_stories
 from kmem.corpus import splits
+from kmem.corpus.reading import read_stories
 from kmem.run import cli, models
 from kmem.support import keywords
 from kmem.support.files import PACKAGE
@@ -94,8 +94,7 @@ def test_with_no_model_suggest_shows_the_three_most_starred(monkeypatch, capsys)
 
 
 def test_with_no_corpus_a_deck_is_still_made_and_torch_is_not_loaded(tmp_path):
-    script = "import sys; from kmem.corpus import splits
-from kmem.run import cli; cli.main(); print('torch' in sys.modules)"
+    script = "import sys; from kmem.run import cli; cli.main(); print('torch' in sys.modules)"
     out = call(tmp_path, sys.executable, "-c", script, "deck", EXPORT, env={"KMEM_DATA_DIR": str(tmp_path)})
     assert "Going on without other people's stories" in out and "False" in out.splitlines()
     assert (tmp_path / "kmem.apkg").exists()

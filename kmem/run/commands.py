@@ -30,9 +30,7 @@ def _learner(args: Namespace) -> tuple[Names, pd.DataFrame, "Tutor | None"]:
     logging.basicConfig(format="%(message)s")
     own = read_stories(args.stories) if args.stories else naming.NO_STORIES
     if args.stories and own.learner.nunique() > 1:
-        raise KmemError(
-            f"{args.stories} has stories by {own.learner.nunique()} learners. Give a file of your own alone."
-        )
+        raise KmemError(f"{args.stories} has stories by {own.learner.nunique()} learners. Give yours alone.")
     given = {part.strip(): name.strip() for part, _, name in (pair.partition("=") for pair in args.name)}
     if not all(given.values()):
         raise KmemError("--name takes a component and its name, as in --name 氵=water.")
