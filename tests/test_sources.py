@@ -79,14 +79,14 @@ def test_code_that_is_edited_during_a_run_stops_it(package, line):
 PROGRAM = """
 import json, sys
 import pandas as pd
-from kmem.backends import calls
+from kmem.backends.connection import Connection
 from kmem.backends.machine import Machine
 from kmem.lm1 import LM1
 from kmem.lm2 import LM2
 from kmem.params import Params
 
 reply = {"choices": [{"finish_reason": "stop", "message": {"content": json.dumps({"rules": ["Ask a question."]})}}]}
-calls.post = lambda *request: reply
+Connection.post = lambda *request: reply
 p = Params(lm2="paid", lm2_url="http://127.0.0.1:1/v1")
 machine = Machine.from_params(p)
 stories = pd.DataFrame({"kanji": ["木"], "meaning": ["tree"], "keywords": [[]], "story": ["A tree."]})
