@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import standins
-from servers import fails, mock_server
+from servers import fails
+from servers import mock as mock
 
 from kmem.corpus import splits
 from kmem.params import Params
@@ -14,16 +15,8 @@ from kmem.run import estimates, models, preflight
 from kmem.support.errors import KmemError
 
 
-@pytest.fixture
-def server(monkeypatch):
-    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "KMEM_LM2_KEY", "KMEM_JUDGE_KEY", "KMEM_MODERATION_KEY"):
-        monkeypatch.delenv(name, raising=False)
-    with mock_server() as server:
-        yield server
-
-
 @pytest.mark.parametrize("check", [preflight.check, preflight.check_fit])
-def test_what_would_stop_the_work_later_is_found(small, machine, tiny_hub, server, tmp_path, check):
+def test_what_would_stop_the_work_later_is_found(small, machine, tiny_hub, mock, tmp_path, check):
     def refused(cause, **values):
         with pytest.raises(KmemError, match=re.escape(cause)):
             check(small.model_copy(update=values), machine)
@@ -42,11 +35,11 @@ def test_what_would_stop_the_work_later_is_found(small, machine, tiny_hub, serve
     if check is preflight.check:
         refused("no model.safetensors", judge=str(weightless))
 
-    refused("max_calls", lm2="a-model", lm2_url=server.url, max_calls=10)
-    refused("max_tokens", lm2="a-model", lm2_url=server.url, max_tokens=10)
-    assert server.requests == []
-    server.answer = lambda request: fails(401, "invalid_api_key")
-    refused("valid key", lm2="a-model", lm2_url=server.url)
+    refused("max_calls", lm2="a-model", lm2_url=mock.url, max_calls=10)
+    refused("max_tokens", lm2="a-model", lm2_url=mock.url, max_tokens=10)
+    assert mock.requests == []
+    mock.answer = lambda request: fails(401, "invalid_api_key")
+    refused("valid key", lm2="a-model", lm2_url=mock.url)
 
 
 def test_a_run_names_its_device_and_a_fit_is_quiet(small, machine, capsys):
@@ -58,15 +51,15 @@ def test_a_run_names_its_device_and_a_fit_is_quiet(small, machine, capsys):
 
 
 @pytest.mark.parametrize("method", ["EM", "EM+"])
-def test_a_fit_makes_nearly_the_calls_that_it_announced_and_no_more(small, machine, server, capsys, method):
-    remote = {"lm2": "a-model", "lm2_url": server.url, "moderation": "none", "plus_pool": 2}
+def test_a_fit_makes_nearly_the_calls_that_it_announced_and_no_more(small, machine, mock, capsys, method):
+    remote = {"lm2": "a-model", "lm2_url": mock.url, "moderation": "none", "plus_pool": 2}
     p = small.model_copy(update=remote | {"corpus": ""})
     stories = splits.read("sample", machine.store)
     preflight.check_fit(p, machine, method, stories)
     announced = int(re.search(r"up to (\d+) calls", capsys.readouterr().out)[1])
-    server.requests.clear()
+    mock.requests.clear()
     models.fitted(method, p, machine, stories)
-    assert 0.8 * announced < len(server.requests) <= announced
+    assert 0.8 * announced < len(mock.requests) <= announced
 
 
 def test_a_runs_calls_counted_by_hand():

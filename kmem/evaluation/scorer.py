@@ -35,6 +35,10 @@ class Scorer:
                 found[metric] = str(error).rstrip(".")
         return found
 
+    @cached_property
+    def _masked_train(self) -> list[str]:
+        return metrics.masked(self.train, self.train.story)
+
     @property
     def not_run(self) -> dict[str, str]:
         """The rows and metrics whose model cannot be had, each with the reason."""
@@ -64,9 +68,8 @@ class Scorer:
                 except KmemError as error:
                     print(f"Going on without {metric}: {error}")
                     self._luar[metric] = str(error).rstrip(".")
-        corpus = metrics.masked(self.train, self.train.story)
         sides = metrics.masked(stories, stories.story), metrics.masked(stories, texts)
-        found["style_similarity"] = ratio(self.machine.store.get(metrics.ngram_overlaps, corpus, *sides))
+        found["style_similarity"] = ratio(self.machine.store.get(metrics.ngram_overlaps, self._masked_train, *sides))
         return found
 
     def measure(self, stories: pd.DataFrame, rows: Rows) -> Measures:

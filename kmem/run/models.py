@@ -75,6 +75,8 @@ def find(run: str | Path | None, name: str) -> Path:
             f"There is no fitted {name} model in {path}. Make one first with `./run_all.sh` or `kmem run` "
             "(`kmem run smoke` makes a toy one in minutes), or name a finished run."
         )
+    if len(found) == 1:  # reading a record checks every file, which loading will do anyway
+        return found[0]
     real = (place for place in found if not saving.read_record(place)["sample"])
     return next(real, found[0])
 

@@ -39,12 +39,14 @@ def record_of(notebook: str) -> str:
     return f".parts/{notebook}.json"
 
 
+def with_note(table: pd.DataFrame, note: str) -> pd.DataFrame:
+    notes = table.note if "note" in table else pd.Series("", table.index)
+    return table.assign(note=(notes + "; " + note).str.removeprefix("; "))
+
+
 def marked(table: pd.DataFrame, p: Params) -> pd.DataFrame:
     """The table, with a note if it comes from the sample."""
-    if p.corpus != "sample":
-        return table
-    notes = table.note if "note" in table else pd.Series("", table.index)
-    return table.assign(note=(notes + "; " + SAMPLE_MARK).str.removeprefix("; "))
+    return with_note(table, SAMPLE_MARK) if p.corpus == "sample" else table
 
 
 @dataclass

@@ -17,7 +17,7 @@ from kmem.evaluation.scorer import Scorer
 from kmem.evaluation.writers import Rows
 from kmem.params import Hardware, Params, stored
 from kmem.run import settings
-from kmem.run.notebooks import marked
+from kmem.run.notebooks import marked, with_note
 from kmem.support.errors import KmemError
 
 TABLES = ("held_out", "train", "all_training", "written", "measures")
@@ -115,7 +115,7 @@ def compare(runs: Sequence[str | Path]) -> pd.DataFrame:
             raise KmemError(f"{path} has no Table 2. Finish that run first.") from None
         if not (path / "scores").exists():
             table[["low", "high"]] = float("nan")
-            table["note"] = (table.note + f"; {NARROW}").str.removeprefix("; ")
+            table = with_note(table, NARROW)
         parts.append(table.assign(run=name))
         if path != paths[0]:
             parts.append(_paired(paths[0], path, names[0]).assign(run=name))
