@@ -17,12 +17,12 @@ from kmem.evaluation.scoreboard import Scoreboard
 from kmem.evaluation.scorer import Scorer
 from kmem.lm1 import LM1
 from kmem.lm2 import LM2
-from kmem.model import Model, Pass
+from kmem.model import Pass
 from kmem.params import Params
 from kmem.run import settings
 
-# The reference profile's training stories, with fewer passes and fewer stories to score.
-SCALE = {"profile": "reference", "evaluate_on": "validation", "iterations": 1}
+# The reference profile's training stories, with fewer stories to score.
+SCALE = {"profile": "reference", "evaluate_on": "validation", "lm2": "catalogue", "judge": "none"}
 PER_LEARNER = 15
 OFF = {"plus_gain": False, "plus_reseed": 0.0, "plus_relabel": False, "plus_rule_dropout": 0.0}
 
@@ -57,16 +57,12 @@ def judged(p: Params, machine: Machine) -> Iterator[pd.DataFrame]:
         board.table(measures),
         board.differences(measures, [("EM+", row) for row in rows if row != "EM+"]),
         personal.curve(model, selector, scorer, data, rows),
-        steered(model, selector, stories),
+        steering.steering(model, stories, selector),
     ]
     yield from found
     yield claims.judge(pd.concat(found))
     unguided = replace(selector, p=p.model_copy(update={"guidance": 0.0}))
-    yield steered(replace(model, name="EM+ unguided"), unguided, stories)
-
-
-def steered(model: Model, selector: Selector, stories: pd.DataFrame) -> pd.DataFrame:
-    return steering.steering(model, stories, lambda kanji, asked: selector.best(model.lm1, kanji, asked).text.tolist())
+    yield steering.steering(replace(model, name="EM+ unguided"), stories, unguided)
 
 
 def priors(p: Params, machine: Machine) -> Iterator[pd.DataFrame]:

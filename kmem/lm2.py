@@ -1,4 +1,4 @@
-"""LM2, the model that reads stories and writes rules: a chat model, or the keyless catalogue."""
+"""LM2, the model that reads stories and writes rules: a chat model, its recorded answers, or the catalogue."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,20 +9,21 @@ import pandas as pd
 from kmem.backends.catalogue import Catalogue
 from kmem.backends.chat import Chat
 from kmem.backends.machine import Machine
+from kmem.backends.recorded import Recorded
 from kmem.params import Params
 from kmem.support.store import Store
 
 SEEN = ["kanji", "meaning", "keywords", "story"]  # LM2 is not told who wrote a story
 
 
-def answer(backend: Catalogue | Chat, task: str, stories: pd.DataFrame, *more: Any) -> Any:
+def answer(backend: Catalogue | Chat | Recorded, task: str, stories: pd.DataFrame, *more: Any) -> Any:
     """A whole answer is a stage too, so that every notebook builds on the same one."""
     return getattr(backend, task)(stories, *more)
 
 
 @dataclass(frozen=True)
 class LM2:
-    backend: Catalogue | Chat
+    backend: Catalogue | Chat | Recorded
     store: Store = field(repr=False)
     given_up: tuple[str, ...] = ()  # rules that the catalogue is to replace, whatever their exemplars show
 
@@ -30,6 +31,8 @@ class LM2:
     def from_params(cls, p: Params, machine: Machine) -> "LM2":
         if p.lm2 == "catalogue":
             return cls(Catalogue(machine, p.checker), machine.store)
+        if p.lm2 == "recorded":
+            return cls(Recorded(), machine.store)
         return cls(Chat.from_params(p, machine), machine.store)
 
     def propose(self, stories: pd.DataFrame, count: int) -> list[str]:
@@ -45,6 +48,8 @@ class LM2:
 
         As in the paper, a chat model sees neither the old rule nor the rest of the corpus.
         """
+        if isinstance(self.backend, Recorded):
+            return self.backend.rewrite(others, old)
         if isinstance(self.backend, Catalogue):
             more = others, old, corpus.story.tolist(), old not in self.given_up
             return self.store.get(answer, self.backend, "rewrite", exemplars[SEEN], *more)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from kmem.support.files import PACKAGE
 
 MOST_RULES = 40
+KEYLESS = ("catalogue", "recorded")  # the values of `lm2` that call no endpoint
 NOTEBOOKS = {  # with their titles in the report. A learner's own stories stay out of it.
     "01_data": "The stories",
     "02_init": "The initial rules",
@@ -67,6 +68,7 @@ class Params(Hardware):
     block_stories: int = _param(500, "Their most shared kanji are taken until it has this many stories.", ge=30)
     train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
     evaluate_on: Literal["test", "validation"] = _param("test", "Whose stories are scored. Tune on validation.")
+    held_out_stories: int = _param(0, "Keep so many of each held-out learner's stories, the earliest. 0: all.", ge=0)
 
     # LM1
     lm1: str = _param("HuggingFaceTB/SmolLM2-135M-Instruct", "A chat model: `name`, `name@revision`, a folder.")
@@ -81,14 +83,15 @@ class Params(Hardware):
     max_new_tokens: int = _param(100, "The longest story that LM1 may write.", ge=1, le=2048)
 
     # LM2 and the judge
-    lm2: str = _param("catalogue", "`catalogue` (keyless), or a model at `lm2_url`.")
+    lm2: str = _param("catalogue", "`catalogue` or `recorded` (both keyless), or a model at `lm2_url`.")
     lm2_url: str = _param("", "LM2's base URL. Unset: `OPENAI_BASE_URL`.")
     lm2_temperature: float | None = _param(None, "Sent only if set; some models refuse it.", ge=0, le=2)
     lm2_reasoning: str = _param("", "The reasoning effort, sent only if set.")
     reply_tokens: int = _param(4096, "The longest reply from LM2, hidden reasoning included.", ge=16)
-    judge: str = _param("none", "The model behind the win rate, such as Prometheus 2, or `none`.")
+    judge: str = _param("none", "The model behind the win rate, such as Prometheus 2, or `recorded` or `none`.")
     judge_url: str = _param("", "The judge's base URL. Unset: it runs locally.")
     judge_tokens: int = _param(1024, "The longest verdict, feedback included.", ge=1)
+    judge_stories: int = _param(0, "The judge reads a fixed random sample of so many stories. 0: all.", ge=0)
     templates: str = _param("", "A folder of Jinja files that replace the bundled ones of the same name.")
 
     # EM
@@ -119,7 +122,7 @@ class Params(Hardware):
     temperature: float = _param(0.7, "The candidates' sampling temperature.", gt=0, le=2)
     nudge: float = _param(3.0, "Added to the logit of each keyword that a candidate has yet to name.", ge=0, le=20)
     guidance: float = _param(
-        4.0, "A candidate's logits gain this many times their lead over having no rule.", ge=0, le=20
+        2.0, "A candidate's logits gain this many times their lead over having no rule.", ge=0, le=20
     )
     selector: Roberta = _param("roberta-large", "The encoder that candidates are compared with.")
     checked: int = _param(16, "How many of the best candidates LM2 checks against their rules.", ge=0)
@@ -142,6 +145,10 @@ class Params(Hardware):
     # Your own stories
     my_stories: str = _param("", "A Koohii export for the last notebook. Unset: the bundled example.")
     kept: str = _param("", "The file that holds the stories you keep. By default `kept.json` in the project.")
+
+    @property
+    def has_local_judge(self) -> bool:
+        return self.judge not in ("none", "recorded") and not self.judge_url
 
 
 # These change no table, so they neither rename a run's folder nor outdate what is in it.

@@ -1,4 +1,4 @@
-"""python -m labelling STEP [-p NAME VALUE ...]. The first three steps need a chat model as `lm2`."""
+"""python -m labelling STEP [-p NAME VALUE ...]. The first four steps need a chat model as `lm2`."""
 
 import argparse
 import json
@@ -7,17 +7,19 @@ from kmem.backends import catalogue
 from kmem.backends.chat import Chat
 from kmem.backends.machine import Machine
 from kmem.run import settings
-from labelling import page, reading, training
+from labelling import page, reading, recording, training
 
 parser = argparse.ArgumentParser("python -m labelling", description=__doc__)
-parser.add_argument("step", choices=["discover", "label", "second-reading", "train", "entailment", "page"])
+parser.add_argument("step", choices=["record", "discover", "label", "second-reading", "train", "entailment", "page"])
 parser.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"))
 args = parser.parse_args()
 p = settings.resolve(dict(args.p))
 machine = Machine.from_params(p)
 stories = reading.stories(machine)
 
-if args.step == "discover":
+if args.step == "record":
+    recording.record(p, machine)
+elif args.step == "discover":
     proposed = reading.discover(Chat.from_params(p, machine), stories[stories.split == "train"], sittings=3)
     (training.ANSWERS / "proposed.json").write_text(json.dumps(proposed, indent=1))
 elif args.step == "label":

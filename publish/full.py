@@ -7,11 +7,10 @@ import pandas as pd
 
 from kmem import saving
 from kmem.backends.machine import Machine
-from kmem.beyond import controls
+from kmem.beyond import controls, plus
 from kmem.beyond.selection import Selector
 from kmem.corpus import splits
 from kmem.evaluation import clustering, writers
-from kmem.lm2 import LM2
 from kmem.model import Model
 from kmem.output import figures, render, tables
 from kmem.run import folder, models, runner, settings
@@ -83,7 +82,7 @@ def write(profile: str, into: Path) -> None:
     unnamed(model, stories, into)
 
     model_plus = saving.load(run / models.FOLDERS["EM+"], machine, models.KINDS)
-    selector = Selector(p, LM2.from_params(p, machine), data.all_training)
+    selector = Selector(p, plus.reader(p, machine), data.all_training)
     written = {
         "EM": writers.cold_start(model, stories),
         "EM+": controls.selected(selector, model_plus.lm1, stories, model_plus.cold_start(stories)),

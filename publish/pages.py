@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from kmem.beyond.claims import UNDECIDED
+from kmem.evaluation.scoreboard import TABLE_2
 from kmem.support import files
 
 PAGES = ["README.md", "docs/results.md"]
@@ -20,6 +21,13 @@ NAMES = {
     "keyword_coverage": "keyword coverage",
     "hidden_found": "share of hidden styles found",
     "auc_gain": "gain in AUC",
+    "bertscore_p": "precision",
+    "bertscore_r": "recall",
+    "win_rate": "win rate",
+    "judge_disagreed": "the two orders disagree",
+    "looping_or_cut_off": "looping or cut off",
+    "rules_per_prompt": "rules a prompt",
+    "share_with_no_rule": "prompts with no rule",
 }
 
 
@@ -138,7 +146,46 @@ def _other_K(results: Path) -> str:
     return _grid(scores, [row for row in scores.index.unique(0) if "minus" in row], COMPARED)
 
 
+def _validation_rules(results: Path) -> str:
+    rules = pd.read_csv(results / "validation/table_03.csv").itertuples()
+    rows = ([r.rule, r.text, *(f"{x:.0%}" for x in (r.share_of_stories, r.fit, r.fit_elsewhere))] for r in rules)
+    return markdown(["", "Rule", "Stories given it", "Fit", "Elsewhere"], rows)
+
+
+def _validation_evidence(results: Path) -> str:
+    table = pd.read_csv(results / "validation/rule_evidence.csv", index_col="iteration").select_dtypes("number")
+    head = ["Iteration", "Exemplars that follow their rule", "Any story", "Fit", "Elsewhere"]
+    return markdown(head, table.map("{:.0%}".format).itertuples())
+
+
+def _validation_table_2(results: Path) -> str:
+    metrics = ["bertscore_f1", "rouge1", "length_ratio", "win_rate", "looping_or_cut_off"]
+    return _grid(_scores(results / "validation/table_02.csv"), TABLE_2, metrics, paper=True)
+
+
+def _validation_table_4(results: Path) -> str:
+    scores = _scores(results / "validation/table_04.csv")
+    return _grid(scores, scores.index.unique(0), ["bertscore_f1", "win_rate", "looping_or_cut_off"], paper=True)
+
+
+def _validation_gains(results: Path) -> str:
+    scores = _scores(results / "validation/differences.csv")
+    rows = ["EM minus SFT", "EM, matched length minus SFT, matched length", "ICL minus SFT"]
+    return _grid(scores, rows, ["bertscore_f1", "bertscore_p", "rouge1", "loss"], paper=True)
+
+
+def _validation_compliance(results: Path) -> str:
+    scores = _scores(results / "validation/compliance.csv")
+    return _grid(scores, scores.index.unique(0), ["compliance", "rules_per_prompt", "share_with_no_rule"], paper=True)
+
+
 TABLES = {
+    "validation rules": _validation_rules,
+    "validation evidence": _validation_evidence,
+    "validation table 2": _validation_table_2,
+    "validation table 4": _validation_table_4,
+    "validation gains": _validation_gains,
+    "validation compliance": _validation_compliance,
     "gains": _gains,
     "rules": _rules,
     "stories": _stories,

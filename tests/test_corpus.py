@@ -59,6 +59,15 @@ def test_tuning_and_testing_train_on_the_same_stories_and_neither_reads_a_toxic_
         assert (pd.concat([data.all_training, data.held_out, data.history]).story.str.len() % 3).all()
 
 
+def test_held_out_learners_keep_their_earliest_stories_and_training_keeps_all(small, machine):
+    p = small.model_copy(update={"moderation": "none", "block_learners": 0})
+    whole, few = splits.load(p, machine), splits.load(p.model_copy(update={"held_out_stories": 2}), machine)
+    assert few.train.equals(whole.train)
+    for every, kept in ((whole.validation, few.validation), (whole.test, few.test)):
+        earliest = [n for _, own in every.groupby("learner") for n in own.sort_values("date", kind="stable").index[:2]]
+        assert kept.index.tolist() == sorted(earliest)
+
+
 def test_the_example_is_the_story_before_by_date_then_frame():
     stories = table([3, 1]).assign(date=pd.to_datetime(["2020-02-02", "2020-01-01", "2020-02-02", "2019-01-01"]))
     assert [e and e["kanji"] for e in splits.with_previous(stories).example] == ["k1", None, "k0", None]

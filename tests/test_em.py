@@ -205,5 +205,5 @@ def test_loops_and_matched_lengths():
     assert metrics.loops("The tree is a tree. " * 3) and not metrics.loops("The tree is a tree. " * 2)
     stories = pd.DataFrame(index=[4, 7])
     rows = {"a": writers.table(stories, ["one two three", "one"]), "b": writers.table(stories, ["x y", "x y z"])}
-    matched = controls.matched_length(stories, rows)
+    matched = writers.matched_length(stories, rows)
     assert [table.text.tolist() for table in matched.values()] == [["one two", "one"], ["x y", "x"]]

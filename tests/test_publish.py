@@ -14,7 +14,7 @@ from kmem.corpus import splits
 from kmem.evaluation import intervals
 from kmem.run import settings
 from kmem.support import keywords
-from publish import full, pages, smaller
+from publish import full, pages, smaller, validation
 
 
 @pytest.mark.parametrize("name", pages.PAGES)
@@ -23,11 +23,19 @@ def test_a_page_shows_what_is_in_results(name):
     assert "<!-- results: " in page and pages.filled(page, ROOT / "results") == page
 
 
-def test_results_are_of_the_reference_profile_as_it_stands():
-    run = json.loads((ROOT / "results/run.json").read_bytes())
+@pytest.mark.parametrize(
+    ("folder", "changes"),
+    [
+        ("results/validation", validation.VALUES),
+        ("results", {"lm2": "catalogue", "judge": "none", "iterations": 2, "guidance": 4}),  # as the results page says
+    ],
+)
+def test_results_are_of_the_reference_profile(folder, changes):
+    run = json.loads((ROOT / folder / "run.json").read_bytes())
     recorded = run["parameters"] | {"precision": "auto"}  # a run records the one that its machine chose
-    assert recorded == settings.resolve({"profile": "reference"}).model_dump(mode="json", include=set(recorded))
-    assert recorded["profile"] == "reference" and run["stories"]["train"] >= 2500
+    expected = settings.resolve({"profile": "reference"} | changes)
+    assert recorded == expected.model_dump(mode="json", include=set(recorded))
+    assert run["stories"]["train"] >= 2500
 
 
 @pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")

@@ -53,7 +53,7 @@ def needs(p: Params, device: str, precision: str) -> dict[str, float]:
     """About how many bytes LM1 and a local judge take. Only one of them is in memory at a time."""
     size = 2 if precision == "bfloat16" else 4
     found = {f"lm1 ({p.lm1})": _training(Shape.of(p.lm1), p.lora_rank, device, size)}
-    if p.judge != "none" and not p.judge_url:
+    if p.has_local_judge:
         found[f"judge ({p.judge})"] = _writing(Shape.of(p.judge), device, size)
     beside = BESIDE_ON_CUDA if device == "cuda" else 0
     return {model: need + beside for model, need in found.items()}

@@ -49,13 +49,3 @@ def retrieval(selector: Selector, machine: Machine, stories: pd.DataFrame) -> pd
     agreements = selector.agreement(machine, [(own, ()) for own in groups])
     central = {own: own[np.argmax(agreement)] for own, agreement in zip(groups, agreements)}
     return writers.table(stories, [central.get(own, plain) for own, plain in zip(peers, template(stories).text)])
-
-
-def matched_length(stories: pd.DataFrame, rows: writers.Rows) -> writers.Rows:
-    """Each writer's stories, cut to as many words as the shortest that any of them wrote for that story."""
-    words = {name: [text.split() for text in written.text] for name, written in rows.items()}
-    lengths = [min(map(len, texts)) for texts in zip(*words.values())]
-    return {
-        f"{name}, matched length": writers.table(stories, [" ".join(text[:n]) for text, n in zip(texts, lengths)])
-        for name, texts in words.items()
-    }

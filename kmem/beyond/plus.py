@@ -9,6 +9,8 @@ import pandas as pd
 from scipy.special import expit
 
 from kmem import em, prompts, traits
+from kmem.backends.machine import Machine
+from kmem.backends.recorded import Recorded
 from kmem.beyond.selection import Selector
 from kmem.corpus.splits import Data
 from kmem.lm1 import LM1
@@ -22,6 +24,11 @@ class Plus(Model):
 
     def write_each(self, stories: pd.DataFrame, asked: list[list[str]]) -> list[str]:
         return keyless_selector(self).best(self.lm1, stories, asked).text.tolist()
+
+
+def reader(p: Params, machine: Machine) -> LM2:
+    """EM+'s LM2. Only EM's requests were recorded."""
+    return LM2.from_params(p.model_copy(update={"lm2": "catalogue"}) if p.lm2 == "recorded" else p, machine)
 
 
 def keyless_selector(model: Model, **settings: Any) -> Selector:
@@ -38,6 +45,7 @@ def fit(p: Params, data: Data, lm1: LM1, lm2: LM2) -> Model:
 
 def first_rules(p: Params, train: pd.DataFrame, lm2: LM2) -> list[str]:
     """Of a larger pool of rules, the K on which learners differ most, given the kanji."""
+    assert not isinstance(lm2.backend, Recorded)
     size = max(p.K, min(p.K * p.plus_pool, lm2.backend.most_rules(train)))
     pool = em.first_rules(p.model_copy(update={"K": size}), train, lm2)
     if len(pool) == p.K:

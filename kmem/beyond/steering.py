@@ -1,12 +1,22 @@
 """Are a model's rules real? Whether asking for one changes what is written, and how far they overlap."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from kmem.backends import catalogue
 from kmem.beyond.selection import Selector
 from kmem.evaluation import compliance, intervals
 from kmem.evaluation.metrics import ratio
 from kmem.model import Model
+
+
+def without_checker(selector: Selector, rules: list[str]) -> Selector:
+    """The catalogue would ask the checker about a rule that it lacks. Then no model's candidates are checked."""
+    if isinstance(selector.lm2.backend, catalogue.Catalogue) and not set(rules) <= catalogue.entries().keys():
+        return replace(selector, p=selector.p.model_copy(update={"checked": 0}))
+    return selector
 
 
 def steering(model: Model, stories: pd.DataFrame, selector: Selector) -> pd.DataFrame:

@@ -169,6 +169,9 @@ def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
     clean = clean.drop(unread.index[toxic(p, machine, unread.story.tolist())])
     stories, on_held_out_kanji, history = (t[t.index.isin(clean.index)] for t in (stories, on_held_out_kanji, history))
     steps["Not toxic" if p.moderation != "none" else "Not moderated"] = stories
+    if p.held_out_stories:
+        early = in_order(stories).groupby("learner").cumcount().loc[stories.index] < p.held_out_stories
+        stories = steps["Held-out learners' earliest"] = stories[early | (stories.split == "train")]
 
     parts = {name: stories[stories.split == name] for name in SPLITS}
     if empty := [name for name, part in parts.items() if part.empty]:

@@ -13,10 +13,12 @@ from typing import Any
 import pandas as pd
 
 from kmem import lm1
+from kmem.backends import recorded
 from kmem.backends.chat import quote
 from kmem.backends.endpoint import Endpoint
 from kmem.backends.machine import Machine
 from kmem.backends.questions import Question, ask, without_thinking
+from kmem.corpus import splits
 from kmem.engine.loading import Weights
 from kmem.engine.writing import Ask
 from kmem.params import Params
@@ -24,6 +26,7 @@ from kmem.prompts import Template
 from kmem.support.errors import KmemError
 
 PROMETHEUS_PACKAGE = "prometheus-eval==0.1.20"
+ORDERS = {"first": ("ours", "theirs"), "second": ("theirs", "ours")}  # responses A and B
 
 _VERDICT = re.compile(
     r"(?:(?:\[RESULT\]|\bResult:)[\s:*(\[\"'“]*(?:Response )?|\[Response )([AB])(?:[^\w\n]|</s>)*$",
@@ -81,13 +84,27 @@ def choice(reply: str) -> str:
 def _replies(p: Params, machine: Machine, prompts: list[str]) -> list[str]:
     if not prompts:
         return []
-    if not p.judge_url:
+    if p.judge == "recorded":
+        return [
+            f"[RESULT] {found['better']}" for found in recorded.answers("verdicts", list(map(recorded.key, prompts)))
+        ]
+    if p.has_local_judge:
         weights = Weights(machine.locate(p.judge), machine.precision, machine.device)
         drawn = lm1.draw(machine, weights, list(map(Ask, prompts)), p.judge_tokens, "Judging")
         return [without_thinking(text) for text, _ in drawn]
     questions = [Question(text, accept=choice, reply_tokens=300) for text in prompts]
     replies = ask(Endpoint.from_params(p, machine, "judge"), questions, "Judging", spare=len(questions))
     return [reply if isinstance(reply, str) else "" for reply in replies]
+
+
+def name(p: Params) -> str:
+    return f"{recorded.read('run')['judge']} (recorded)" if p.judge == "recorded" else p.judge
+
+
+def cases(p: Params, stories: pd.DataFrame, baseline: pd.Series) -> pd.DataFrame:
+    """The stories that the judge reads, each with its learner's previous one and the baseline's text."""
+    every = splits.with_previous(stories).assign(theirs=baseline)
+    return every.sample(frac=1, random_state=0).head(p.judge_stories or len(every))
 
 
 def verdicts(p: Params, machine: Machine, cases: pd.DataFrame) -> pd.DataFrame:
@@ -97,10 +114,9 @@ def verdicts(p: Params, machine: Machine, cases: pd.DataFrame) -> pd.DataFrame:
     """
     rows = cases.to_dict("records")
     differ = [i for i, case in enumerate(rows) if case["ours"].strip() != case["theirs"].strip()]
-    orders = {"first": ("ours", "theirs"), "second": ("theirs", "ours")}
-    asked = [(i, order, a, b) for i in differ for order, (a, b) in orders.items()]
+    asked = [(i, order, a, b) for i in differ for order, (a, b) in ORDERS.items()]
     replies = _replies(p, machine, [prompt(p, rows[i], rows[i][a], rows[i][b]) for i, _, a, b in asked])
-    winners = {order: ["same"] * len(rows) for order in orders}
+    winners = {order: ["same"] * len(rows) for order in ORDERS}
     for (i, order, a, b), reply in zip(asked, replies, strict=True):
         winners[order][i] = {"A": a, "B": b}.get(choice(reply), "unreadable")
     table = pd.DataFrame(winners, index=cases.index, dtype=str)

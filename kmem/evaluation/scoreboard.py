@@ -11,6 +11,7 @@ import yaml
 
 from kmem.evaluation import intervals, metrics
 from kmem.evaluation.metrics import Measures
+from kmem.evaluation.scorer import Scorer
 from kmem.support.files import PACKAGE
 
 TABLE_2 = ["ZS LM1", "ZS LM2", "SFT", "EM", "ICL"]
@@ -29,6 +30,11 @@ def published() -> dict[str, Any]:
 
 def _paper(row: str, metric: str) -> float:
     return published()["scores"].get(row, {}).get(metric, np.nan)
+
+
+def with_note(table: pd.DataFrame, note: str) -> pd.DataFrame:
+    notes = table.note if "note" in table else pd.Series("", table.index)
+    return table.assign(note=(notes + "; " + note).str.removeprefix("; "))
 
 
 @dataclass(frozen=True)
@@ -55,13 +61,17 @@ class Scoreboard:
                 rows.append((row, metric, *value, _paper(row, metric), note))
         return pd.DataFrame(rows, columns=intervals.COLUMNS)
 
-    def as_in_paper(self, measures: Measures, rows: list[str], not_run: dict[str, str]) -> pd.DataFrame:
+    def as_in_paper(self, measures: Measures, rows: list[str], scorer: Scorer) -> pd.DataFrame:
         """These rows of `table`, with an empty cell and the reason wherever the paper's model could not be had."""
         found = self.table({row: measures[row] for row in rows if row in measures})
+        for name, note in scorer.notes.items():
+            own = (found.row == name) | (found.metric == name)
+            found.loc[own] = with_note(found[own], note)
+        not_run = scorer.not_run
         empty = []
         for row in rows:
             for metric in ORDER:
-                if reason := not_run.get(row) or not_run.get(metric):
+                if reason := not_run.get(row) or not_run.get(metric) or not_run.get(f"{metric} of {row}"):
                     empty.append((row, metric, np.nan, np.nan, np.nan, _paper(row, metric), f"not run: {reason}"))
         both = pd.concat([found, pd.DataFrame(empty, columns=found.columns)])
         rank = {name: n for n, name in enumerate([*rows, *ORDER])}

@@ -1,13 +1,13 @@
 """Measuring writers' stories against the learners' own, with every metric that can be had."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from kmem.backends import recorded
 from kmem.backends.machine import Machine
-from kmem.corpus import splits
 from kmem.engine.loading import Pretrained
 from kmem.evaluation import bertscore, judge, luar, metrics
 from kmem.evaluation.metrics import Measures, ratio
@@ -23,6 +23,7 @@ class Scorer:
     machine: Machine
     train: pd.DataFrame  # weighs character n-grams by their rarity
     all_training: pd.DataFrame  # what a writer might have copied
+    _unjudged: dict[str, str] = field(default_factory=dict, init=False)
 
     @cached_property
     def _luar(self) -> dict[str, Pretrained | str]:
@@ -48,7 +49,16 @@ class Scorer:
         reasons |= {metric: why for metric, why in self._luar.items() if isinstance(why, str)}
         if self.p.judge == "none":
             reasons["win_rate"] = "no judge was named; set judge"
-        return reasons
+        return reasons | self._unjudged
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """Whose answers the rows and metrics rest on."""
+        sample = f", on up to {self.p.judge_stories} stories" if self.p.judge_stories else ""
+        notes = {"win_rate": f"judged by {judge.name(self.p)}{sample}"}
+        if self.p.lm2 == "recorded":
+            notes["ZS LM2"] = f"written by {recorded.name()}"
+        return notes
 
     def _luar_cosines(self, model: Pretrained, stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
         episodes = stories.learner.to_numpy() if self.p.luar_episode == "learner" else np.arange(len(stories))
@@ -104,14 +114,21 @@ class Scorer:
         """`measure`, with each writer's win rates against the baseline's texts: by n-grams, and by the judge."""
         to_beat = self.style(stories, baseline)["style_similarity"][:, 0]
         measures = self.measure(stories, rows)
-        cases = splits.with_previous(stories).assign(theirs=baseline)
+        cases = judge.cases(self.p, stories, baseline)
         for name, own in measures.items():
             lead = own["style_similarity"][:, 0] - to_beat
             own["ngram_win_rate"] = ratio((np.sign(lead) + 1) / 2)
             if self.p.judge != "none":
-                verdicts = judge.verdicts(self.p, self.machine, cases.assign(ours=rows[name].text))
-                unreadable = (verdicts[["first", "second"]] == "unreadable").sum(axis=1)
-                own["win_rate"] = ratio(verdicts.win)
-                own["judge_unreadable"] = ratio(unreadable, 2)
-                own["judge_disagreed"] = ratio((verdicts["first"] != verdicts["second"]) & (unreadable == 0))
+                own |= self._judged(name, stories, cases.assign(ours=rows[name].text))
         return measures
+
+    def _judged(self, row: str, stories: pd.DataFrame, cases: pd.DataFrame) -> dict[str, np.ndarray]:
+        try:
+            verdicts = judge.verdicts(self.p, self.machine, cases)
+        except recorded.Unrecorded as error:
+            self._unjudged[f"win_rate of {row}"] = str(error)
+            return {}
+        unreadable = (verdicts[["first", "second"]] == "unreadable").sum(axis=1)
+        disagreed = (verdicts["first"] != verdicts["second"]) & (unreadable == 0)
+        found = {"win_rate": verdicts.win, "judge_unreadable": unreadable / 2, "judge_disagreed": disagreed}
+        return {metric: ratio(values.reindex(stories.index)) for metric, values in found.items()}

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from kmem import em, prompts
 from kmem.backends.chat import UNFINISHED, Chat
+from kmem.backends.recorded import Recorded
 from kmem.corpus import splits
 from kmem.corpus.splits import Data
 from kmem.lm1 import LM1
@@ -36,7 +37,7 @@ def greedy(lm1: LM1, stories: pd.DataFrame, asked: list[list[str]] | None = None
     return table(stories, texts, asked).assign(ended=ended, **likelihood(lm1, stories, asked))
 
 
-def zero_shot(chat: Chat, lm1: LM1, stories: pd.DataFrame) -> pd.DataFrame:
+def zero_shot(chat: Chat | Recorded, lm1: LM1, stories: pd.DataFrame) -> pd.DataFrame:
     """A chat model's answers to LM1's prompts."""
     texts = chat.write(lm1.template.for_stories(stories))
     return table(stories, texts).assign(ended=[not text.endswith(UNFINISHED) for text in texts])
@@ -96,3 +97,13 @@ def other_switches(model: Model, stories: pd.DataFrame) -> Rows:
         "g only": expit(g) > model.threshold,
     }
     return {name: greedy(model.lm1, stories, prompts.chosen(model.texts, z)) for name, z in switches.items()}
+
+
+def matched_length(stories: pd.DataFrame, rows: Rows) -> Rows:
+    """Each writer's stories, cut to as many words as the shortest that any of them wrote for that story."""
+    words = {name: [text.split() for text in written.text] for name, written in rows.items()}
+    lengths = [min(map(len, texts)) for texts in zip(*words.values())]
+    return {
+        f"{name}, matched length": table(stories, [" ".join(text[:n]) for text, n in zip(texts, lengths)])
+        for name, texts in words.items()
+    }

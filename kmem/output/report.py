@@ -49,14 +49,19 @@ def _differences(run: dict[str, Any]) -> list[tuple[str, str, str]]:
         "Its writers are more practised and more alike than the site's average.",
         "sample": "The bundled sample. Its stories are model-written, and say nothing of real learners.",
     }
-    keyless = "A stand-in: a fixed catalogue, with a large model's recorded labels on Koohii and a classifier elsewhere"
+    keyless = {
+        "catalogue": "A stand-in: a fixed catalogue, with a large model's recorded labels on Koohii "
+        "and a classifier elsewhere",
+        "recorded": "A large model's recorded answers to an earlier run, on which LM1 was trained anew. "
+        "EM+ uses the catalogue, a stand-in.",
+    }
     scale = ", ".join(f"{count:,} {split}" for split, count in sizes.items()) if sizes else "Not yet counted"
     return [
         ("Corpus", corpus.get(run["corpus"], f"The file {run['corpus']}"), "148,411 Koohii stories, not released"),
         ("Stories", f"{scale}; scored on {p['evaluate_on']}", "8,991 train, 1,164 validation, 1,156 test"),
         ("LM1", f"{p['lm1']}, LoRA rank {p['lora_rank']}, {p['precision']}", "Llama-3.2-3B-Instruct, rank 128"),
-        ("LM2", keyless if p["lm2"] == "catalogue" else p["lm2"], "GPT-4o"),
-        ("Judge", p["judge"], "Prometheus"),
+        ("LM2", keyless.get(p["lm2"], p["lm2"]), "GPT-4o"),
+        ("Judge", "A large model's recorded verdicts" if p["judge"] == "recorded" else p["judge"], "Prometheus"),
         ("Toxicity filter", p["moderation"], "OpenAI's moderation"),
         ("BERTScore", f"{p['bertscore']}, rescaled", "Not stated"),
     ]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from kmem.backends import chat
+from kmem.backends import chat, recorded
 from kmem.corpus import splits
 from kmem.corpus.reading import read_stories
 from kmem.corpus.splits import Data
@@ -35,10 +35,18 @@ def split_sizes(data: Data) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["split", *columns, *(f"published_{c}" for c in columns)])
 
 
+def _if_recorded(table: pd.DataFrame, model: Model) -> pd.DataFrame:
+    if model.lm2_name == recorded.name():
+        return table.assign(note=f"The rules and labels are by {model.lm2_name}, and LM1 was trained anew on them")
+    return table
+
+
 def rules(model: Model) -> pd.DataFrame:
     """Tables 3, 5, 12 and 13. The first rules' fit is not measured: they are LM2's own labels."""
     table = model.rules.rename(columns={"share": "share_of_stories"}).reset_index()
-    return table.drop(columns=["fit", "fit_elsewhere"]) if model.fit is None else table
+    if model.fit is None:
+        table = table.drop(columns=["fit", "fit_elsewhere"])
+    return _if_recorded(table, model)
 
 
 def story_rules(model: Model) -> pd.DataFrame:
@@ -59,7 +67,7 @@ def changes(model: Model) -> pd.DataFrame:
         for number, done in enumerate(model.passes)
         for rule, rewrite in enumerate(done.rewrites, 1)
     ]
-    return pd.DataFrame(rows, columns=["iteration", "rule", "old", "proposed", "outcome"])
+    return _if_recorded(pd.DataFrame(rows, columns=["iteration", "rule", "old", "proposed", "outcome"]), model)
 
 
 def _examples() -> pd.DataFrame:

@@ -67,7 +67,7 @@ def of_run(p: Params, stories: pd.DataFrame, everyone: pd.DataFrame) -> list[Use
     uses.append(_lm2(p.iterations * (min(train, p.fit_stories) + p.K * p.exemplars), p.K))  # each iteration's evidence
 
     selections = held * len(KNOWN) + 2 * p.K * p.steer_kanji  # EM+ knowing no stories is the EM+ row itself
-    verdicts = 2 * held * (JUDGED_ROWS + len(p.ablate_K))  # in both orders
+    verdicts = 2 * min(held, p.judge_stories or held) * (JUDGED_ROWS + len(p.ablate_K))  # in both orders
     return [
         *uses,
         _lm2(held, 0, 2),  # ZS LM2

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from kmem.backends import recorded
 from kmem.params import ASIDE, FILES, Params, project
 from kmem.run import settings
 from kmem.run.results import Folder
@@ -26,6 +27,8 @@ def of_run(p: Params) -> Folder:
 def _name(p: Params) -> str:
     usual = settings.profile(p.profile).model_dump()
     usual["corpus"] = usual["corpus"] or "koohii"
+    if usual["lm2"] == "recorded" and recorded.differences(p):
+        usual["lm2"] = "catalogue"
     changed = {name: value for name, value in p if name not in ASIDE and value != usual[name]}
     parts = [Path(p.profile).stem]
     exact = True  # the name tells every value in full

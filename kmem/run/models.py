@@ -26,8 +26,11 @@ LARGEST_FIRST = ["paper", "reference", "quick"]
 
 
 def fitted(name: str, p: Params, machine: Machine, source: splits.Source | None = None) -> Model:
-    method = em.fit if name == "EM" else plus.fit
-    return method(p, splits.load(p, machine, source), LM1.from_params(p, machine), LM2.from_params(p, machine))
+    data = splits.load(p, machine, source)
+    lm1 = LM1.from_params(p, machine)
+    if name == "EM":
+        return em.fit(p, data, lm1, LM2.from_params(p, machine))
+    return plus.fit(p, data, lm1, plus.reader(p, machine))
 
 
 def _check_name(name: str) -> None:

@@ -17,6 +17,7 @@ from IPython.display import HTML, Image, display
 
 from kmem import saving
 from kmem.backends.machine import Machine
+from kmem.evaluation.scoreboard import with_note
 from kmem.model import Model
 from kmem.output import render, report
 from kmem.params import Params
@@ -37,11 +38,6 @@ RESERVED += [f"{folder}/{name}" for folder in models.FOLDERS.values() for name i
 
 def record_of(notebook: str) -> str:
     return f".parts/{notebook}.json"
-
-
-def with_note(table: pd.DataFrame, note: str) -> pd.DataFrame:
-    notes = table.note if "note" in table else pd.Series("", table.index)
-    return table.assign(note=(notes + "; " + note).str.removeprefix("; "))
 
 
 def marked(table: pd.DataFrame, p: Params) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from kmem.backends import catalogue, hub, memory, questions
+from kmem.backends import catalogue, hub, memory, questions, recorded
 from kmem.backends.classifier import ENCODER
 from kmem.backends.endpoint import Endpoint
 from kmem.backends.machine import Machine
@@ -13,7 +13,7 @@ from kmem.corpus import splits
 from kmem.corpus.reading import read_stories
 from kmem.evaluation import bertscore
 from kmem.output import tables
-from kmem.params import Params
+from kmem.params import KEYLESS, Params
 from kmem.run import estimates
 from kmem.support.errors import KmemError
 
@@ -28,7 +28,7 @@ def answered(server: Endpoint) -> bool:
 
 def _endpoints(p: Params, machine: Machine) -> list[Endpoint]:
     servers = []
-    if p.lm2 != "catalogue":
+    if p.lm2 not in KEYLESS:
         servers.append(Endpoint.from_params(p, machine, "lm2"))
     if p.judge != "none" and p.judge_url:
         servers.append(Endpoint.from_params(p, machine, "judge"))
@@ -58,6 +58,8 @@ def _check_prompts(p: Params) -> None:
     unlisted = set(p.rules) - catalogue.entries().keys()
     if unlisted and p.lm2 == "catalogue":
         print(f"{len(unlisted)} of your rules will be labelled by entailment, which does it badly. See catalogue.md.")
+    if p.lm2 == "recorded":
+        print(f"LM2 is {recorded.name()}: LM1 is trained anew on its rules and labels, whatever the exemplars here.")
     rules = ["A rule."] * p.rules_per_story
     tables.lm2_prompts(p, rules)
     if tables.lm1_prompts(p, rules).prompt[:2].nunique() == 1:
@@ -106,7 +108,7 @@ def check(p: Params, machine: Machine) -> None:
     _check_endpoints(p, machine, p.corpus, partial(estimates.of_run, p))
 
     names = [*_models_of_fit(p), ENCODER, p.checker, bertscore.MODELS[p.bertscore][0], bertscore.MODELS[p.selector][0]]
-    if p.judge != "none" and not p.judge_url:
+    if p.has_local_judge:
         names.append(p.judge)
     for name in names:
         hub.check(name)

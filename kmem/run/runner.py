@@ -77,11 +77,12 @@ def _notebooks() -> list[Path]:
     return sorted(folder.glob("[0-9]*.ipynb"))
 
 
-def run(profiles: list[str], overrides: dict[str, Any]) -> None:
+def run(profiles: list[str], overrides: dict[str, Any], until: str = "") -> None:
+    """`until` names the last notebook to run."""
     began = time.monotonic()
     values = {key: value for name in profiles for key, value in settings.read_profile(name).items()}
     p = settings.with_corpus(settings.resolve(values | overrides))
-    notebooks = _notebooks()
+    notebooks = [notebook for notebook in _notebooks() if not until or notebook.stem <= until]
     folder = of_run(p)
 
     from kmem.backends.machine import Machine

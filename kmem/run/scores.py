@@ -12,18 +12,18 @@ from kmem.corpus import sheets
 from kmem.corpus.splits import Data
 from kmem.evaluation import intervals
 from kmem.evaluation.metrics import Measures
-from kmem.evaluation.scoreboard import Scoreboard
+from kmem.evaluation.scoreboard import Scoreboard, with_note
 from kmem.evaluation.scorer import Scorer
 from kmem.evaluation.writers import Rows
 from kmem.params import Hardware, Params, stored
 from kmem.run import settings
-from kmem.run.notebooks import marked, with_note
+from kmem.run.notebooks import marked
 from kmem.support.errors import KmemError
 
 TABLES = ("held_out", "train", "all_training", "written", "measures")
 HOW = "Start from this run's tables/held_out.csv, add a `text` column, and save it as CSV UTF-8."
 NARROW = "no intervals, since a run with no `scores` folder may be 0.1.0's, whose intervals were too narrow"
-CHANGEABLE = {"judge", "judge_url", "judge_tokens", *Hardware.model_fields} - {"precision"}
+CHANGEABLE = {"judge", "judge_url", "judge_tokens", "judge_stories", *Hardware.model_fields} - {"precision"}
 
 
 def contents(data: Data, rows: Rows, measures: Measures) -> dict[str, bytes]:
@@ -94,7 +94,7 @@ def score(predictions: str | Path | pd.DataFrame, run: str | Path, name: str = "
     scorer = Scorer(p, Machine.from_params(p), tables["train"], tables["all_training"])
     measures = scorer.against(tables["written"].text.xs("SFT"), held_out, mine)
     board = Scoreboard(held_out, p.resamples, p.seed)
-    row = board.as_in_paper(measures, [name], scorer.not_run)
+    row = board.as_in_paper(measures, [name], scorer)
     gain = board.differences(measures | {"SFT": _measures(tables["measures"], "SFT")}, [(name, "SFT")])
     return marked(pd.concat([row, gain], ignore_index=True).assign(published=float("nan")), p)
 

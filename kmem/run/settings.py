@@ -9,8 +9,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from kmem.backends import recorded
 from kmem.corpus import koohii
-from kmem.params import FILES, MOST_RULES, Params, bundled, project
+from kmem.params import FILES, KEYLESS, MOST_RULES, Params, bundled, project
 from kmem.support.errors import KmemError
 
 LONGEST_RULE = 1000  # characters
@@ -101,11 +102,15 @@ def _problem(p: Params) -> str:
         )
     if 0 < p.block_learners < 10:
         return "block_learners must be 0, or at least 10 so that the block can be split"
-    if p.lm2 != "catalogue" and not (p.lm2_url or os.environ.get("OPENAI_BASE_URL")):
+    if p.lm2 not in KEYLESS and not (p.lm2_url or os.environ.get("OPENAI_BASE_URL")):
         return (
             f"lm2 is {p.lm2!r}, which needs an address in lm2_url "
             "(OpenAI's is https://api.openai.com/v1). The keyless LM2 is 'catalogue'"
         )
+    if p.judge == "recorded" and p.judge_url:
+        return "judge_url needs the name of its model in judge"
+    if p.lm2 == "recorded" and p.lm2_url:
+        return "lm2_url needs the name of its model in lm2"
     for name in ("lm2_url", "judge_url", "moderation_url"):
         if not re.fullmatch(r"(https?://[^\s@?]+)?", getattr(p, name)):
             return f"{name} must be an http(s) address, with no password or key in it"
@@ -132,6 +137,9 @@ def resolve(overrides: dict[str, Any]) -> Params:
     p = _parsed(values)
     if problem := _problem(p):
         raise KmemError(f"Impossible parameter. {problem}.")
+    if p.lm2 == "recorded" and (differing := recorded.differences(p)):
+        print(f"LM2 is the catalogue, since the recorded answers are to a run with another {differing[0]}.")
+        return p.model_copy(update={"lm2": "catalogue"})
     return p
 
 

@@ -21,6 +21,7 @@ from kmem.tutor.style import Style
 
 CANDIDATES = 6  # for each story offered, in each round
 ROUNDS = 4
+MOST_GUIDANCE = 2.0  # with more, a story talks about its rule
 
 
 @dataclass
@@ -106,7 +107,7 @@ class Tutor:
             "candidates": draws,
             "candidate_tokens": 48 + 16 * attempt,
             "nudge": p.nudge + 2 * attempt,
-            "guidance": p.guidance / 2 / (1 + attempt),  # gentler than in scoring, since people read these
+            "guidance": min(p.guidance, MOST_GUIDANCE) / (1 + attempt),
         }
         table = plus.keyless_selector(self.model, **settings).ranked(self.model.lm1, rows, asked)
         return list(zip(table.row[table.passed], table.story[table.passed]))
