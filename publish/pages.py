@@ -153,9 +153,10 @@ def _validation_rules(results: Path) -> str:
 
 
 def _validation_evidence(results: Path) -> str:
-    table = pd.read_csv(results / "validation/rule_evidence.csv", index_col="iteration").select_dtypes("number")
-    head = ["Iteration", "Exemplars that follow their rule", "Any story", "Fit", "Elsewhere"]
-    return markdown(head, table.map("{:.0%}".format).itertuples())
+    table = pd.read_csv(results / "validation/rule_evidence.csv", index_col=["iteration", "after"])
+    shares = table.select_dtypes("number").map("{:.0%}".format, na_action="ignore").fillna("")
+    head = ["Iteration", "After", "Fit", "Elsewhere", "Exemplars on their rule", "Any story", "Distinct exemplars"]
+    return markdown(head, shares.reset_index().itertuples(index=False))
 
 
 def _validation_table_2(results: Path) -> str:

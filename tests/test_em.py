@@ -194,7 +194,10 @@ def test_the_evidence_counts_what_lm2_finds(setting, monkeypatch):
         return np.c_[stories.index.isin(first_exemplars), np.zeros((len(stories), len(rules) - 1), bool)]
 
     monkeypatch.setattr(LM2, "label", label)
-    [row] = evidence.by_iteration(models, lm2).itertuples()
+    first, row, rewritten = evidence.by_iteration(models, lm2).itertuples()
+    for step, own in ((first, models[0]), (row, model), (rewritten, model)):
+        given = data.train.index[own.kept.z[:, 0]]
+        assert step.fit == pytest.approx(given.isin(first_exemplars).mean() / own.z.any().sum())
     assert row.exemplars_on_rule == 1 / 4 and row.any_story_on_rule == pytest.approx(8 / len(data.train) / 4)
     examples = evidence.clearest(model, lm2)
     assert examples.rule.tolist() == [1, 1] and set(examples.index) <= set(first_exemplars)

@@ -47,6 +47,18 @@ def test_nothing_published_quotes_a_learner(machine):
         assert known.isdisjoint(keywords.phrases([path.read_text(encoding="utf-8")], full.QUOTE_WORDS)), path
 
 
+@pytest.mark.skipif(not os.environ.get("KMEM_DATA_DIR"), reason="needs the Koohii files in KMEM_DATA_DIR")
+def test_no_ten_words_of_any_story_are_in_the_project(machine):
+    known = keywords.phrases(splits.read("koohii", machine.store).story, 10)
+    folders = ["benchmarks", "docs", "kmem", "labelling", "notebooks", "params", "publish", "results", "tests"]
+    paths = [*ROOT.glob("*.md"), *(path for folder in folders for path in ROOT.glob(f"{folder}/**/*.*"))]
+    texts = [path for path in paths if path.suffix in (".csv", ".html", ".ipynb", ".json", ".md", ".py", ".yaml")]
+    assert len(texts) > 200
+    for path in texts:
+        if ".ipynb_checkpoints" not in path.parts:
+            assert not known & keywords.phrases([path.read_text(encoding="utf-8")], 10), path
+
+
 def test_a_kanji_is_passed_over_if_either_writer_quotes_a_learner():
     real = pd.Series(["Once there was a tired person who sat under a tall tree all day."])
     stories = pd.DataFrame({"kanji": list("一二三"), "meaning": ["one", "two", "three"]})

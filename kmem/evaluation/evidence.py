@@ -1,5 +1,7 @@
 """Whether a model's rules describe their stories, by LM2's reading of them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -20,14 +22,24 @@ def clearest(model: Model, lm2: LM2, count: int = 2) -> pd.DataFrame:
     return examples
 
 
+def _fit(model: Model, lm2: LM2) -> dict[str, float]:
+    fit, elsewhere = pd.DataFrame(em.rule_fit(model, lm2)).mean()
+    return {"fit": fit, "fit_elsewhere": elsewhere}
+
+
 def by_iteration(models: list[Model], lm2: LM2) -> pd.DataFrame:
-    """Means over the rules: their fit, and how often the exemplars, and any story, follow the rule being rewritten."""
-    rows = []
+    """Means over the rules: their fit after each step, and how often their exemplars, and any story, follow them."""
+    rows = [{"iteration": 0, "after": "first labels", **_fit(models[0], lm2)}]
     for last, model in zip(models, models[1:]):
         exemplars = [rewrite["exemplars"] for rewrite in model.kept.rewrites]
         stories = model.stories.loc[sorted({story for own in exemplars for story in own})]
         found = pd.DataFrame(lm2.label(stories, last.texts, len(last.texts)), stories.index)
-        on_rule = np.mean([found.loc[own, k].mean() for k, own in enumerate(exemplars)])
-        fit, elsewhere = pd.DataFrame(em.rule_fit(model, lm2)).mean()
-        rows.append((model.iteration, on_rule, em.reading(last, lm2).to_numpy().mean(), fit, elsewhere))
-    return pd.DataFrame(rows, columns=["iteration", "exemplars_on_rule", "any_story_on_rule", "fit", "fit_elsewhere"])
+        shown = {
+            "exemplars_on_rule": np.mean([found.loc[own, k].mean() for k, own in enumerate(exemplars)]),
+            "any_story_on_rule": em.reading(last, lm2).to_numpy().mean(),
+            "distinct_exemplars": len(stories) / sum(map(len, exemplars)),
+        }
+        not_yet_rewritten = replace(last, passes=[replace(model.kept, texts=last.texts)], iteration=0)
+        rows.append({"iteration": model.iteration, "after": "E-step", **_fit(not_yet_rewritten, lm2), **shown})
+        rows.append({"iteration": model.iteration, "after": "rewriting", **_fit(model, lm2)})
+    return pd.DataFrame(rows)
