@@ -36,12 +36,13 @@ def finish(run, gains, rules=RULES):
     measures = {row: {"bertscore_f1": np.c_[own, np.ones(len(gains))]} for row, own in scores.items()}
     fitted = pd.DataFrame({"text": rules, "share": 0.3, "fit": 0.62, "fit_elsewhere": 0.17})
     fitted.loc[0, "fit"] = np.nan  # no story was given this rule
+    fitted.index = pd.RangeIndex(1, len(rules) + 1, name="rule")
     names = {
         "run": run,
         "tables": tables,
         "stories": stories,
         "gains": Scoreboard(stories, 200, 0).differences(measures, [("EM", "SFT")]),
-        "model": SimpleNamespace(rules=fitted.set_axis(pd.RangeIndex(1, len(rules) + 1, name="rule")), fit=True),
+        "model": SimpleNamespace(rules=fitted, fit=True, lm2_name="catalogue"),
         "scorer": SimpleNamespace(not_run={"luar_crud": "no weights"}),
     }
     cells = nbformat.read(ROOT / "notebooks/04_eval.ipynb", 4).cells

@@ -66,7 +66,7 @@ def changes(tmp_path, hub):
         "block_stories": (40, DATA),
         "train_stories": (20, DATA),
         "evaluate_on": ("validation", {"greedy", "select", "score"}),
-        "held_out_stories": (2, TUNING | {"score"}),
+        "held_out_stories": (2, TUNING - {"select"} | {"score"}),  # the first two held-out stories stay
         "moderation": (copy("unitary/toxic-bert"), {"data"}),
         "seed": (1, TUNING | {"cluster"}),
         "lm1": (copy(Params().lm1), TUNING),
