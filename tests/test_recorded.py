@@ -107,7 +107,8 @@ def test_the_record_covers_reference_and_quotes_no_learner(machine):
     assert all(recorded.Recorded().label(train, rules, p.K).any(0).all() for rules in passes)
     assert all(recorded.Recorded().write(Template.load(p.prompt).for_stories(stories[stories.split != "train"])))
 
-    texts = [json.dumps(passes), *(found["model_written_story"] for found in recorded.read("stories").values())]
+    # A zero-shot story's writer saw no learner's. `test_publish` holds those to ten words.
+    texts = [json.dumps(passes)]
     texts += [found["text"] for found in recorded.read("checks").values()]
     texts += [found[side] for found in recorded.read("verdicts").values() for side in "ab"]
     assert keywords.phrases(corpus.story, QUOTE_WORDS).isdisjoint(keywords.phrases(set(texts), QUOTE_WORDS))
