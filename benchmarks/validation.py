@@ -42,7 +42,7 @@ def judged(p: Params, machine: Machine) -> Iterator[pd.DataFrame]:
     lm1, lm2 = LM1.from_params(p, machine), LM2.from_params(p, machine)
     model = plus.fit(p, data, lm1, lm2)
     sft = writers.sft(lm1, data, p.iterations).lm1
-    selector = Selector(p, lm2, data.all_training)
+    selector = Selector(p, lm2, data.train)
     rows = {
         "SFT": writers.greedy(sft, stories),
         "template": controls.template(stories),
@@ -50,7 +50,7 @@ def judged(p: Params, machine: Machine) -> Iterator[pd.DataFrame]:
         "SFT + selection": controls.selected(selector, sft, stories, [[]] * len(stories)),
         "EM+": controls.selected(selector, model.lm1, stories, model.cold_start(stories)),
     }
-    scorer = Scorer(p, machine, data.train, data.all_training)
+    scorer = Scorer(p, machine, data.train)
     board = Scoreboard(stories, p.resamples, p.seed)
     measures = scorer.measure(stories, rows)
     found = [

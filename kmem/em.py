@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kmem import prompts, traits
-from kmem.corpus.splits import Data
+from kmem.corpus.splits import Data, thin
 from kmem.lm1 import LM1
 from kmem.lm2 import LM2
 from kmem.model import Model, Pass
@@ -53,8 +53,7 @@ def first_rules(p: Params, train: pd.DataFrame, lm2: LM2) -> list[str]:
 def untuned(p: Params, data: Data, lm1: LM1, lm2: LM2) -> Model:
     """A model before its first pass, with no rules yet."""
     nobody = traits.Traits(pd.DataFrame(), pd.DataFrame(), np.zeros(0))
-    corpus = data.train, data.all_training, data.book
-    return Model("EM", p, lm1, lm2.backend.name, nobody, p.threshold, *corpus, passes=[], iteration=-1)
+    return Model("EM", p, lm1, lm2.backend.name, nobody, p.threshold, data.train, data.book, passes=[], iteration=-1)
 
 
 def initialise(p: Params, data: Data, lm1: LM1, lm2: LM2, rules: list[str]) -> Model:
@@ -135,3 +134,9 @@ def rule_fit(model: Model, lm2: LM2) -> np.ndarray:
     found = reading(model, lm2).astype(float)
     given = model.z.loc[found.index]
     return np.stack([found.where(given).mean(), found.where(~given).mean()], axis=1)
+
+
+def with_other_K(p: Params, data: Data, lm1: LM1, lm2: LM2, K: int) -> Model:
+    """The model behind Table 12 or 13."""
+    changed = p.model_copy(update={"K": K, "rules": (), "freeze_rules": False})
+    return fit(changed, replace(data, train=thin(data.train, p.ablation_stories)), lm1, lm2)

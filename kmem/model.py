@@ -36,7 +36,6 @@ class Model:
     traits: Traits
     threshold: float
     stories: pd.DataFrame  # those that it was fitted on
-    all_training: pd.DataFrame  # see `Data`
     book: pd.DataFrame
     passes: list[Pass]  # every one that was run
     iteration: int  # the pass that this model is the result of
@@ -67,7 +66,7 @@ class Model:
     @property
     def z(self) -> pd.DataFrame:
         """Which rules each of `stories` is given."""
-        return self._numbered(self.kept.z, self.stories.index, "story")
+        return self._numbered(self.kept.z, self.stories.index[: len(self.kept.z)], "story")  # format 1 kept no z
 
     @property
     def rules(self) -> pd.DataFrame:

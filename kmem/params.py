@@ -108,9 +108,11 @@ class Params(Hardware):
     l2: float = _param(0.1, "The weak penalty on h and g.", gt=0)
     threshold: float = _param(0.5, "A new learner's rule is on above this probability.", gt=0, lt=1)
     ablate_K: tuple[int, ...] = _param((5, 15), "The other numbers of rules, for Tables 4, 12 and 13.")
+    ablation_stories: int = _param(0, "Thin training to about this many stories for those. 0: all.", ge=0)
 
     # EM+
-    plus_pool: int = _param(4, "Propose this many times K rules, and keep those on which learners differ.", ge=1)
+    plus_pool: int = _param(4, "Propose this many times K rules, and keep those that vary most.", ge=1)
+    plus_history: int = _param(3, "The most of a learner's own stories that a prompt shows.", ge=0, le=10)
     plus_gain: bool = _param(True, "Rank rules and exemplars by the gain over a prompt with no rule.")
     plus_reseed: float = _param(0.1, "Redraw a rule rarer than this, unless some learner favours it.", ge=0, le=1)
     plus_relabel: bool = _param(True, "Have LM2 label the stories again once the rules are rewritten.")

@@ -51,19 +51,19 @@ class Template:
     def for_stories(self, stories: pd.DataFrame, asked: Asked | None = None) -> list[str]:
         """LM1's prompt for each row, with the rules asked of it. It never sees the row's story.
 
-        A table with an `example` or a `layout` column has those shown too.
+        If the table has an `earlier` column, those stories are shown too. `example` is the last of them.
         """
 
-        def fill(kanji: str, meaning: str, keywords: tuple, rules: tuple, layout: str, example: Any = None) -> str:
-            about = {"kanji": kanji, "meaning": meaning, "keywords": keywords, "layout": layout}
-            return self.render(**about, rules=rules, example=example)
+        def fill(kanji: str, meaning: str, keywords: tuple, rules: tuple, earlier: Sequence[dict] = ()) -> str:
+            about = {"kanji": kanji, "meaning": meaning, "keywords": keywords}
+            return self.render(**about, rules=rules, earlier=earlier, example=earlier[-1] if earlier else None)
 
         fill_once = cache(fill)  # stories on one kanji then share one string
         prompts = []
         for row, rules in zip(stories.itertuples(), asked or [()] * len(stories), strict=True):
-            fields = (row.kanji, row.meaning, tuple(row.keywords), tuple(rules), getattr(row, "layout", ""))
-            example = getattr(row, "example", None)
-            prompts.append(fill(*fields, example) if isinstance(example, dict) else fill_once(*fields))
+            fields = (row.kanji, row.meaning, tuple(row.keywords), tuple(rules))
+            earlier = getattr(row, "earlier", ())
+            prompts.append(fill(*fields, earlier) if earlier else fill_once(*fields))
         return prompts
 
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,6 @@ NAMES = {
     "config": "adapter_config.json",
     "arrays": "assignments.safetensors",
     "stories": "stories.parquet",
-    "library": "all_training.parquet",
     "book": "book.parquet",
     "prompt": "prompt.jinja",
 }
@@ -79,7 +78,6 @@ def contents(model: Model) -> dict[str, bytes]:
         "config": json.dumps(config, indent=1).encode(),
         "arrays": safetensors({name: np.ascontiguousarray(array) for name, array in arrays.items()}),
         "stories": model.stories.to_parquet(),
-        "library": model.all_training.to_parquet(),
         "book": model.book.reset_index().to_parquet(),
         "prompt": model.lm1.template.text.encode(),
     }
@@ -165,15 +163,17 @@ def load(folder: Path, machine: Machine, kinds: dict[str, type[Model]]) -> Model
         p: Params = stored(record["parameters"] | source)
         adapter = Adapter(Lora(**record["lora"]), record["checksums"][paths["adapter"].name], paths["adapter"])
         traits = Traits(pd.DataFrame(record["h"]).T, pd.DataFrame(record["g"]).T, np.array(record["variance"]))
-        all_training = _table(paths["library"])
         if record["format"] > 1:
             stories = _table(paths["stories"])
             arrays = load_file(paths["arrays"])
         else:
-            stories = all_training.head(0)
+            stories = _table(paths["library"])
             arrays = {"z0": np.zeros((0, len(traits.variance)), bool)}
         passes = [Pass(**done, z=arrays[f"z{number}"]) for number, done in enumerate(record["passes"])]
         book = _table(paths["book"]).set_index("kanji")
+        lm1 = LM1.from_params(p, machine).with_adapter(adapter)
+        if record["format"] == 1:  # its template may ask for a field that no prompt has any more
+            lm1 = replace(lm1, template=replace(lm1.template, text='{% set layout = "" %}' + lm1.template.text))
         rules = len(passes[record["iteration"]].texts)
         if {traits.h.shape[1], traits.g.shape[1], len(traits.variance)} != {rules}:
             raise _damaged(folder)
@@ -182,12 +182,11 @@ def load(folder: Path, machine: Machine, kinds: dict[str, type[Model]]) -> Model
     return kinds.get(record["name"], Model)(
         name=record["name"],
         p=p,
-        lm1=LM1.from_params(p, machine).with_adapter(adapter),
+        lm1=lm1,
         lm2_name=record["lm2"],
         traits=traits,
         threshold=record["threshold"],
         stories=stories,
-        all_training=all_training,
         book=book,
         passes=passes,
         iteration=record["iteration"],

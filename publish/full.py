@@ -82,7 +82,7 @@ def write(profile: str, into: Path) -> None:
     unnamed(model, stories, into)
 
     model_plus = saving.load(run / models.FOLDERS["EM+"], machine, models.KINDS)
-    selector = Selector(p, plus.reader(p, machine), data.all_training)
+    selector = Selector(p, plus.reader(p, machine), data.train)
     written = {
         "EM": writers.cold_start(model, stories),
         "EM+": controls.selected(selector, model_plus.lm1, stories, model_plus.cold_start(stories)),

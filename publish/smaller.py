@@ -29,7 +29,7 @@ def scores(p: Params, machine: Machine, data: Data, fitted: dict[str, Model]) ->
     sft = writers.sft(LM1.from_params(p, machine), data, p.iterations)
     rows = {"SFT": writers.greedy(sft.lm1, stories)}
     rows |= {name: writers.cold_start(model, stories) for name, model in fitted.items()}
-    measures = Scorer(p, machine, data.train, data.all_training).measure(stories, rows)
+    measures = Scorer(p, machine, data.train).measure(stories, rows)
     board = Scoreboard(stories, p.resamples, p.seed)
     pairs = [(name, other) for other in ("SFT", "EM") for name in fitted if name != other]
     return pd.concat([board.table(measures), board.differences(measures, pairs)])

@@ -43,7 +43,7 @@ def test_the_subsample_takes_fixed_intervals():
 )
 def test_no_held_out_learner_is_in_any_training_story(values, machine):
     data = splits.load(resolve({"corpus": "sample", "moderation": "none"} | values), machine)
-    train, validation, test = (set(t.learner) for t in (data.all_training, data.validation, data.test))
+    train, validation, test = (set(t.learner) for t in (data.train, data.validation, data.test))
     assert set(data.train.learner) <= train
     assert len(train | validation | test) == len(train) + len(validation) + len(test)
     first = splits.split(splits.read("sample", machine.store), splits.PAPER_ROUND)
@@ -56,7 +56,7 @@ def test_tuning_and_testing_train_on_the_same_stories_and_neither_reads_a_toxic_
     tuned, tested = (splits.load(resolve(values | {"evaluate_on": on}), machine) for on in ("validation", "test"))
     assert tuned.train.equals(tested.train)
     for data in (tuned, tested):
-        assert (pd.concat([data.all_training, data.held_out, data.history]).story.str.len() % 3).all()
+        assert (pd.concat([data.train, data.held_out, data.history]).story.str.len() % 3).all()
 
 
 def test_held_out_learners_keep_their_earliest_stories_and_training_keeps_all(small, machine):

@@ -14,9 +14,10 @@ from kmem.backends.machine import Machine
 from kmem.beyond import controls, personal, plus, selection
 from kmem.corpus import splits
 from kmem.engine import loading
-from kmem.evaluation import bertscore, evidence, metrics, writers
+from kmem.evaluation import bertscore, evidence, writers
 from kmem.lm1 import LM1
 from kmem.lm2 import LM2
+from kmem.support import keywords
 from kmem.support.store import Store
 
 
@@ -55,11 +56,11 @@ def test_no_held_out_story_reaches_training_rules_or_another_learners_prompt(set
     monkeypatch.setattr(LM1, "write", spy_on_icl)
     stories, sft = data.held_out, writers.sft(lm1, data, p.iterations)
     model, model_plus = em.fit(*setting), plus.fit(*setting)
-    selector = selection.Selector(p, lm2, data.all_training)
+    selector = selection.Selector(p, lm2, data.train)
     writers.cold_start(controls.shuffled(model, data), stories)
     writers.other_switches(model, stories)
     writers.icl(sft, data, p.iterations)
-    controls.with_layout(sft, data)
+    controls.with_history(lm1, data, p)
     controls.retrieval(selector, machine, stories)
     controls.selected(selector, model_plus.lm1, stories, model_plus.cold_start(stories))
 
@@ -180,7 +181,7 @@ def test_selection_never_returns_a_training_story_or_a_rule(setting, monkeypatch
         ([f"{named}. ask a question!", "No."], ["No.", False]),
     ]:
         monkeypatch.setattr(selection, "draw", lambda *_, drawn=drawn: [(text, True) for text in drawn])
-        best = selection.Selector(p, lm2, data.all_training).best(lm1, row, [["Ask a question."]])
+        best = selection.Selector(p, lm2, data.train).best(lm1, row, [["Ask a question."]])
         assert best[["text", "passed"]].iloc[0].tolist() == expected
 
 
@@ -205,7 +206,7 @@ def test_the_evidence_counts_what_lm2_finds(setting, monkeypatch):
 
 
 def test_loops_and_matched_lengths():
-    assert metrics.loops("The tree is a tree. " * 3) and not metrics.loops("The tree is a tree. " * 2)
+    assert keywords.loops("The tree is a tree. " * 3) and not keywords.loops("The tree is a tree. " * 2)
     stories = pd.DataFrame(index=[4, 7])
     rows = {"a": writers.table(stories, ["one two three", "one"]), "b": writers.table(stories, ["x y", "x y z"])}
     matched = writers.matched_length(stories, rows)

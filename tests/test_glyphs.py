@@ -7,25 +7,25 @@ import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from kmem.corpus.glyphs import components, draw, layout, svg
+from kmem.corpus.glyphs import components, draw, svg
 
 ODD = ["", "勉強", "../x", "\0", "\ud800", "😀", '<script a="b">&', r"$\nope$"]
 
 
 @pytest.mark.parametrize(
-    ("kanji", "parts", "words"),
+    ("kanji", "parts"),
     [
-        ("休", ["人", "木"], "left and right"),
-        ("林", ["木", "木"], "left and right"),
-        ("男", ["田", "力"], "top and bottom"),
-        ("国", ["囗", "玉"], "enclosed"),
-        ("\ufa45", ["水", "毎"], "left and right"),  # the compatibility form of 海
-        ("木", [], ""),
-        *[(text, [], "") for text in ODD],
+        ("休", ["人", "木"]),
+        ("林", ["木", "木"]),
+        ("男", ["田", "力"]),
+        ("国", ["囗", "玉"]),
+        ("\ufa45", ["水", "毎"]),  # the compatibility form of 海
+        ("木", []),
+        *[(text, []) for text in ODD],
     ],
 )
-def test_components_and_layout(kanji, parts, words):
-    assert (components(kanji), layout(kanji)) == (parts, words)
+def test_components(kanji, parts):
+    assert components(kanji) == parts
 
 
 @pytest.mark.parametrize(("kanji", "strokes"), [("休", [2, 4]), ("国", [3, 5]), ("木", [4])])

@@ -34,7 +34,7 @@ def evaluated(p, machine):
     model = em.fit(p, data, lm1, lm2)
     rows = {"ZS LM2": writers.zero_shot(lm2.backend, lm1, stories)}
     baseline = writers.greedy(writers.sft(lm1, data, p.iterations).lm1, stories).text
-    scorer = Scorer(p, machine, data.train, data.all_training)
+    scorer = Scorer(p, machine, data.train)
     board = Scoreboard(stories, p.resamples, p.seed)
     table = board.as_in_paper(scorer.against(baseline, stories, rows), list(rows), scorer)
     followed = compliance.compliance(board, {"EM": writers.likeliest_rules(model, stories)}, lm2)

@@ -32,7 +32,7 @@ def compute(p):
 
     data = step("data", lambda: splits.load(p, machine))
     lm1, lm2 = LM1.from_params(p, machine), LM2.from_params(p, machine)
-    selector, scorer = Selector(p, lm2, data.all_training), Scorer(p, machine, data.train, data.all_training)
+    selector, scorer = Selector(p, lm2, data.train), Scorer(p, machine, data.train)
     sft = step("sft", lambda: writers.sft(lm1, data, p.iterations)).lm1
     step("em", lambda: em.fit(p, data, lm1, lm2))
     step("plus", lambda: plus.fit(p, data, lm1, lm2))

@@ -16,7 +16,7 @@ from kmem.support.errors import KmemError
 from kmem.support.store import in_parts
 
 PART = 1024  # texts in one stage
-TOKENS = 1536  # in one batch
+TOKENS = {"cpu": 1536, "mps": 1536, "cuda": 32768}  # in one batch
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def _each(encoder: Encoder, texts: Sequence[Any], take: Callable[[Any, Any], Any
     results: dict[int, Any] = {}
     with kernels.inference(network):
         while len(results) < len(order):
-            batch = order[len(results) : len(results) + max(1, TOKENS // lengths[order[len(results)]])]
+            room = TOKENS[network.device.type] // lengths[order[len(results)]]
+            batch = order[len(results) : len(results) + max(1, room)]
             inputs = tokenizer([texts[n] for n in batch], padding=True, return_tensors="pt", **options)
             inputs = inputs.to(network.device)
             results.update(zip(batch, take(network(**inputs), inputs["attention_mask"].bool())))
@@ -64,7 +65,7 @@ def _each(encoder: Encoder, texts: Sequence[Any], take: Callable[[Any, Any], Any
 
 def token_vectors(encoder: Encoder, texts: Sequence[str]) -> list[torch.Tensor]:
     """For each text, a (tokens, hidden) array that includes the start and end tokens."""
-    return _each(encoder, texts, lambda out, mask: [h[m] for h, m in zip(out.last_hidden_state, mask)])
+    return _each(encoder, texts, lambda out, mask: out.last_hidden_state[mask].split(mask.sum(1).tolist()))
 
 
 def class_scores(classifier: Encoder, texts: list[Any], label: str) -> np.ndarray:

@@ -7,12 +7,13 @@ import pandas as pd
 
 from kmem import em
 from kmem.backends.machine import Machine
+from kmem.beyond import history
 from kmem.beyond.selection import Selector
-from kmem.corpus import glyphs
 from kmem.corpus.splits import Data
 from kmem.evaluation import writers
 from kmem.lm1 import LM1
 from kmem.model import Model
+from kmem.params import Params
 
 
 def selected(selector: Selector, lm1: LM1, stories: pd.DataFrame, asked: list[list[str]]) -> pd.DataFrame:
@@ -29,12 +30,10 @@ def shuffled(model: Model, data: Data) -> Model:
     return control
 
 
-def with_layout(sft: writers.SFT, data: Data) -> pd.DataFrame:
-    """SFT, with its last pass done again with each kanji's layout in the prompt."""
-    train = data.train.assign(layout=data.train.kanji.map(glyphs.layout))
-    held_out = data.held_out.assign(layout=data.held_out.kanji.map(glyphs.layout))
-    before = sft.tuned[sft.kept - 1] if sft.kept else sft.lm1.with_adapter(None)
-    return writers.greedy(before.tune(train, None, sft.kept, "SFT + layout"), held_out)
+def with_history(lm1: LM1, data: Data, p: Params) -> writers.SFT:
+    """SFT on EM+'s own prompts, less their rules."""
+    taught = replace(data, train=history.for_training(data.train, p.plus_history, p.seed))
+    return writers.sft(lm1, taught, p.iterations, "SFT + history")
 
 
 def template(stories: pd.DataFrame) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from scipy.special import expit
 from kmem import em, prompts, traits
 from kmem.backends.machine import Machine
 from kmem.backends.recorded import Recorded
+from kmem.beyond import history
 from kmem.beyond.selection import Selector
 from kmem.corpus.splits import Data
 from kmem.lm1 import LM1
@@ -35,7 +36,7 @@ def keyless_selector(model: Model, **settings: Any) -> Selector:
     """It calls no endpoint, so rules in a chat model's words go unchecked."""
     checked = model.p.checked if model.lm2_name == "catalogue" else 0
     p = model.p.model_copy(update=settings | {"lm2": "catalogue", "checked": checked})
-    return Selector(p, LM2.from_params(p, model.lm1.machine), model.all_training)
+    return Selector(p, LM2.from_params(p, model.lm1.machine), model.stories)
 
 
 def fit(p: Params, data: Data, lm1: LM1, lm2: LM2) -> Model:
@@ -44,16 +45,18 @@ def fit(p: Params, data: Data, lm1: LM1, lm2: LM2) -> Model:
 
 
 def first_rules(p: Params, train: pd.DataFrame, lm2: LM2) -> list[str]:
-    """Of a larger pool of rules, the K on which learners differ most, given the kanji."""
+    """Of a larger pool of rules, the K that vary most: half from learner to learner, half from kanji to kanji."""
     assert not isinstance(lm2.backend, Recorded)
     size = max(p.K, min(p.K * p.plus_pool, lm2.backend.most_rules(train)))
     pool = em.first_rules(p.model_copy(update={"K": size}), train, lm2)
     if len(pool) == p.K:
         return pool
-    fitted = traits.fit(train, lm2.label(train, pool, p.rules_per_story), None)
-    chances = expit(fitted.h.loc[train.learner].to_numpy() + fitted.of_kanji(train.kanji))
-    spread = (chances - fitted.cold_start(train.kanji)).var(0)
-    return prompts.chosen(pool, traits.top(spread[None], p.K))[0]
+    fitted = traits.fit(train, lm2.label(train, pool, len(pool)), None)
+    by_kanji = fitted.cold_start(train.kanji)
+    by_learner = expit(fitted.h.loc[train.learner].to_numpy() + fitted.of_kanji(train.kanji)) - by_kanji
+    of_learners = traits.top(by_learner.var(0, keepdims=True), p.K - p.K // 2)
+    of_kanji = traits.top(np.where(of_learners, -1, by_kanji.var(0)), p.K // 2)
+    return prompts.chosen(pool, of_learners | of_kanji)[0]
 
 
 def initialise(p: Params, data: Data, lm1: LM1, lm2: LM2, rules: list[str]) -> Model:
@@ -94,8 +97,9 @@ def e_step(model: Model, stories: pd.DataFrame, where: np.ndarray | None = None)
 
 
 def unused_rules(model: Model) -> np.ndarray:
-    """The rules that few stories follow and no learner would be asked for."""
-    keenest = expit(model.traits.h.max() + model.traits.g.mean()).to_numpy()
+    """The rules that few stories follow and that no learner or kanji would be asked for."""
+    h, g = model.traits.h, model.traits.g
+    keenest = expit(np.maximum(h.max() + g.mean(), h.mean() + g.max()).to_numpy())
     return (model.kept.z.mean(0) < model.p.plus_reseed) & (keenest < model.threshold)
 
 
@@ -124,5 +128,6 @@ def m_step(last: Model, data: Data, rules: list[str], z: np.ndarray, rewrites: l
     p = last.p
     fitted = traits.fit(data.train, z, None if p.plus_fitted_prior else p.l2)
     shown = with_dropout(z, p.plus_rule_dropout, [p.seed, last.iteration + 1])
-    lm1 = em.tune(last, prompts.chosen(rules, shown))
+    taught = replace(last, stories=history.for_training(data.train, p.plus_history, p.seed))
+    lm1 = em.tune(taught, prompts.chosen(rules, shown))
     return em.validated(replace(last, traits=fitted, lm1=lm1), data, rules, z, rewrites)

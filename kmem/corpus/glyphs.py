@@ -1,4 +1,4 @@
-"""A kanji's components, layout and strokes, from KanjiVG."""
+"""A kanji's components and strokes, from KanjiVG."""
 
 import html
 import unicodedata
@@ -19,28 +19,11 @@ _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _GREY = "#666666"  # strokes that belong to no named component
 _SIZE = 109  # the side of KanjiVG's canvas
 _SVG, _KVG = "{http://www.w3.org/2000/svg}", "{http://kanjivg.tagaini.net}"
-_LAYOUTS = {
-    "left": "left and right",
-    "right": "left and right",
-    "top": "top and bottom",
-    "bottom": "top and bottom",
-    "kamae": "enclosed",
-    "⿵A": "enclosed",
-    "⿶1": "enclosed",
-    "tare": "enclosed from the upper left",
-    "nyo": "enclosed from the lower left",
-}
 
 
 def components(kanji: str) -> list[str]:
     """Top-level components in writing order and original form (休 gives 人, 木); [] if atomic or unknown."""
     return [name for name, _ in _parts(kanji)]
-
-
-def layout(kanji: str) -> str:
-    """The top-level structure in plain words, or "" if unknown."""
-    positions = (group.get(f"{_KVG}position", "") for group in _glyph(kanji))
-    return next((_LAYOUTS[position] for position in positions if position in _LAYOUTS), "")
 
 
 def draw(kanji: str, ax: "Axes", names: Sequence[str] = ()) -> None:

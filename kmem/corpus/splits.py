@@ -34,7 +34,6 @@ class Data:
     validation: pd.DataFrame
     test: pd.DataFrame
     held_out: pd.DataFrame  # the one of those two that is scored
-    all_training: pd.DataFrame  # train, and every other training learner's stories on the held-out kanji
     history: pd.DataFrame  # the scored learners' earliest stories, on any kanji
     funnel: pd.DataFrame  # what each step left
     book: pd.DataFrame  # by kanji, for the whole corpus: its meaning and keywords
@@ -95,7 +94,9 @@ def dense_block(stories: pd.DataFrame, learners: int, size: int) -> pd.DataFrame
 
 
 def thin(stories: pd.DataFrame, size: int) -> pd.DataFrame:
-    """Keep whole kanji, in a fixed random order, until training has `size` stories."""
+    """Keep whole kanji, in a fixed random order, until training has `size` stories. 0 keeps all."""
+    if not size:
+        return stories
     train = stories[stories.split == "train"]
     counts = train.kanji.value_counts().sort_index().sample(frac=1, random_state=0)
     return stories[(stories.split != "train") | stories.index.isin(_on_first_kanji(train, counts, size).index)]
@@ -106,12 +107,23 @@ def in_order(stories: pd.DataFrame) -> pd.DataFrame:
     return stories.sort_index().sort_values("date", kind="stable")
 
 
-def with_previous(stories: pd.DataFrame) -> pd.DataFrame:
-    """Each story with, as `example`, the one that its learner wrote before it."""
+def _neighbours(stories: pd.DataFrame, step: int) -> list[dict | None]:
+    """For each story, the one that its learner wrote `step` stories later, if there is one."""
     ordered = in_order(stories)
-    before = ordered.index.to_series().groupby(ordered.learner).shift()[stories.index]
+    other = ordered.index.to_series().groupby(ordered.learner).shift(-step)[stories.index]
     records = stories[["kanji", "meaning", "keywords", "story"]].to_dict("index")
-    return stories.assign(example=[records.get(n) for n in before])
+    return [records.get(n) for n in other]
+
+
+def with_previous(stories: pd.DataFrame) -> pd.DataFrame:
+    """Each story with, in the list `earlier`, the one that its learner wrote before it."""
+    return stories.assign(earlier=[[previous] if previous else [] for previous in _neighbours(stories, -1)])
+
+
+def with_unseen(stories: pd.DataFrame) -> pd.DataFrame:
+    """Each story with, as `example`, one of its learner's that `with_previous` does not give it: the next, if any."""
+    pairs = zip(_neighbours(stories, 1), _neighbours(stories, -2))
+    return stories.assign(example=[following or older for following, older in pairs])
 
 
 def read(source: Source, store: Store) -> pd.DataFrame:
@@ -146,12 +158,10 @@ def select(
     return stories, everyone, steps
 
 
-def _context(stories: pd.DataFrame, everyone: pd.DataFrame, split: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """What scoring a split also reads: training learners' stories on its kanji, and its learners' earliest."""
-    scored = stories[stories.split == split]
-    on_held_out_kanji = everyone[(everyone.split == "train") & everyone.kanji.isin(scored.kanji)]
-    by_scored_learners = in_order(everyone[everyone.learner.isin(scored.learner)])
-    return on_held_out_kanji, by_scored_learners.groupby("learner").head(HISTORY + 2)
+def _earliest(stories: pd.DataFrame, everyone: pd.DataFrame, split: str) -> pd.DataFrame:
+    """The first stories of a split's learners, on any kanji, with two to spare for the toxicity filter."""
+    learners = stories.learner[stories.split == split]
+    return in_order(everyone[everyone.learner.isin(learners)]).groupby("learner").head(HISTORY + 2)
 
 
 def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
@@ -161,13 +171,13 @@ def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
 
     # The toxicity filter is costly, so it sees only what the run can use. Who stays is settled on what a
     # validation run reads, so the model that is tested is the one that was tuned.
-    used = everyone[everyone.index.isin(pd.concat([stories, *_context(stories, everyone, "validation")]).index)]
+    used = everyone[everyone.index.isin(pd.concat([stories, _earliest(stories, everyone, "validation")]).index)]
     clean = everyone.drop(used.index[toxic(p, machine, used.story.tolist())])
     clean = clean[clean.groupby("learner").story.transform("size") >= p.min_stories]
-    on_held_out_kanji, history = _context(stories, everyone, p.evaluate_on)
-    unread = clean.loc[on_held_out_kanji.index.union(history.index).intersection(clean.index).difference(used.index)]
+    history = _earliest(stories, everyone, p.evaluate_on)
+    unread = clean.loc[history.index.intersection(clean.index).difference(used.index)]
     clean = clean.drop(unread.index[toxic(p, machine, unread.story.tolist())])
-    stories, on_held_out_kanji, history = (t[t.index.isin(clean.index)] for t in (stories, on_held_out_kanji, history))
+    stories, history = (t[t.index.isin(clean.index)] for t in (stories, history))
     steps["Not toxic" if p.moderation != "none" else "Not moderated"] = stories
     if p.held_out_stories:
         early = in_order(stories).groupby("learner").cumcount().loc[stories.index] < p.held_out_stories
@@ -184,7 +194,6 @@ def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
     return Data(
         **parts,
         held_out=parts[p.evaluate_on],
-        all_training=clean.loc[parts["train"].index.union(on_held_out_kanji.index)],
         history=history.groupby("learner").head(HISTORY),
         funnel=funnel,
         book=corpus.drop_duplicates("kanji").set_index("kanji")[["meaning", "keywords"]],

@@ -96,7 +96,7 @@ def train(
 
 @parallel.everywhere
 def adapter(weights: loading.Weights, texts: list[tuple[str, str]], recipe: Recipe, checkpoint: Path) -> dict:
-    """The adapter's arrays after a pass over prompts and their replies. Weights with no adapter get a new one."""
+    """The adapter's arrays, in float16, after a pass over prompts and replies. Weights with none get a new one."""
     from peft import get_peft_model_state_dict
 
     loaded = loading.load(weights)
@@ -107,4 +107,4 @@ def adapter(weights: loading.Weights, texts: list[tuple[str, str]], recipe: Reci
     pairs = loaded.tokens.pairs(texts)
     train(loaded.model, pairs, recipe.learning_rate, recipe.batch_size, recipe.epochs, recipe.seed, checkpoint)
     tensors = get_peft_model_state_dict(loaded.model, save_embedding_layers=False)
-    return {name: tensor.float().cpu().numpy() for name, tensor in tensors.items()}
+    return {name: tensor.half().cpu().numpy() for name, tensor in tensors.items()}

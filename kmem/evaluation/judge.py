@@ -102,8 +102,8 @@ def name(p: Params) -> str:
 
 
 def cases(p: Params, stories: pd.DataFrame, baseline: pd.Series) -> pd.DataFrame:
-    """The stories that the judge reads, each with its learner's previous one and the baseline's text."""
-    every = splits.with_previous(stories).assign(theirs=baseline)
+    """The stories that the judge reads, each with the baseline's text and an example that no writer was given."""
+    every = splits.with_unseen(stories).assign(theirs=baseline)
     return every.sample(frac=1, random_state=0).head(p.judge_stories or len(every))
 
 

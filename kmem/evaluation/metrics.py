@@ -67,9 +67,3 @@ def novelty(stories: pd.DataFrame, texts: pd.Series) -> np.ndarray:
     pairs = [list(pairwise(keywords.words(text))) for text in texts]
     kanji = Counter(pair for pair, _ in {(pair, k) for own, k in zip(pairs, stories.kanji) for pair in own})
     return ratio([sum(kanji[pair] == 1 for pair in set(own)) for own in pairs], [len(own) or 1 for own in pairs])
-
-
-def loops(text: str) -> bool:
-    """Whether some four words in a row come three times or more."""
-    words = keywords.words(text)
-    return max(Counter(zip(words, words[1:], words[2:], words[3:])).values(), default=0) >= 3

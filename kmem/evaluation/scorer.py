@@ -21,8 +21,7 @@ from kmem.support.errors import KmemError
 class Scorer:
     p: Params
     machine: Machine
-    train: pd.DataFrame  # weighs character n-grams by their rarity
-    all_training: pd.DataFrame  # what a writer might have copied
+    train: pd.DataFrame  # weighs character n-grams by their rarity, and is what a writer might have copied
     _unjudged: dict[str, str] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -85,7 +84,7 @@ class Scorer:
     def measure(self, stories: pd.DataFrame, rows: Rows) -> Measures:
         """Every metric that compares a writer's stories with the learners' own."""
         references = stories.story.tolist()
-        known = keywords.phrases(self.all_training.story)
+        known = keywords.phrases(self.train.story)
         wanted = keywords.wanted(stories)
         every_text = [text for written in rows.values() for text in written.text]
         bert = bertscore.score(self.machine, self.p.bertscore, references * len(rows), every_text)
@@ -102,7 +101,7 @@ class Scorer:
             own["diversity"] = metrics.novelty(stories, written.text)
             own["copied"] = ratio([keywords.copies(text, known) for text in texts])
             ended = written.get("ended", True)
-            own["looping_or_cut_off"] = ratio(np.where(ended, list(map(metrics.loops, texts)), True))
+            own["looping_or_cut_off"] = ratio(np.where(ended, list(map(keywords.loops, texts)), True))
             own["empty"] = ratio(written.text == "")
             if "passed" in written:
                 own["none_passed"] = ratio(~written.passed)

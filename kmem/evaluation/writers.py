@@ -59,11 +59,11 @@ class SFT:
         return self.tuned[self.kept]
 
 
-def sft(lm1: LM1, data: Data, iterations: int) -> SFT:
+def sft(lm1: LM1, data: Data, iterations: int, name: str = "SFT") -> SFT:
     """The baseline is allowed as many passes as EM, and is stopped in the same way."""
     result = SFT([], [])
     for number in range(iterations + 1):
-        lm1 = lm1.tune(data.train, None, number, f"SFT, pass {number}")
+        lm1 = lm1.tune(data.train, None, number, f"{name}, pass {number}")
         result.tuned.append(lm1)
         result.losses.append(lm1.loss(data.validation))
         if em.stalled(result.losses):

@@ -84,7 +84,7 @@ def lm1_prompts(p: Params, rules: list[str]) -> pd.DataFrame:
     shown = {
         "EM": template.for_stories(one, [rules[: p.rules_per_story]]),
         "SFT, and EM with no rule on": template.for_stories(one),
-        "ICL": template.for_stories(one.assign(example=[earlier])),
+        "ICL": template.for_stories(one.assign(earlier=[[earlier]])),
     }
     return pd.DataFrame([(name, text) for name, [text] in shown.items()], columns=["use", "prompt"])
 

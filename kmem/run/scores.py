@@ -20,7 +20,7 @@ from kmem.run import settings
 from kmem.run.notebooks import marked
 from kmem.support.errors import KmemError
 
-TABLES = ("held_out", "train", "all_training", "written", "measures")
+TABLES = ("held_out", "train", "written", "measures")
 HOW = "Start from this run's tables/held_out.csv, add a `text` column, and save it as CSV UTF-8."
 NARROW = "no intervals, since a run with no `scores` folder may be 0.1.0's, whose intervals were too narrow"
 CHANGEABLE = {"judge", "judge_url", "judge_tokens", "judge_stories", *Hardware.model_fields} - {"precision"}
@@ -34,7 +34,7 @@ def contents(data: Data, rows: Rows, measures: Measures) -> dict[str, bytes]:
         for metric, measure in own.items()
     }
     written = pd.concat({row: table[["text", "asked"]] for row, table in rows.items()}, names=["row", "id"])
-    tables = data.held_out, data.train, data.all_training, written, pd.concat(by_story, names=["row", "metric", "id"])
+    tables = data.held_out, data.train, written, pd.concat(by_story, names=["row", "metric", "id"])
     return {f"scores/{name}.parquet": table.to_parquet() for name, table in zip(TABLES, tables, strict=True)}
 
 
@@ -91,7 +91,7 @@ def score(predictions: str | Path | pd.DataFrame, run: str | Path, name: str = "
     name = "my SFT" if name == "SFT" else name
     mine = {name: pd.DataFrame({"text": _texts(predictions, held_out)})}
 
-    scorer = Scorer(p, Machine.from_params(p), tables["train"], tables["all_training"])
+    scorer = Scorer(p, Machine.from_params(p), tables["train"])
     measures = scorer.against(tables["written"].text.xs("SFT"), held_out, mine)
     board = Scoreboard(held_out, p.resamples, p.seed)
     row = board.as_in_paper(measures, [name], scorer)

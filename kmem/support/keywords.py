@@ -1,6 +1,7 @@
-"""Whether a story names a word, and whether it copies another story."""
+"""Whether a story names a word, copies another story or repeats itself."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -70,3 +71,14 @@ def phrases(stories: Iterable[str], length: int = COPY_WORDS) -> set[tuple[str, 
 
 def copies(story: str, known: set[tuple[str, ...]]) -> bool:
     return not known.isdisjoint(phrases([story]))
+
+
+def loops(text: str) -> bool:
+    """Whether some four words in a row come three times or more."""
+    return repeats(text, 4) >= 3
+
+
+def repeats(text: str, length: int) -> int:
+    """How often the text's commonest phrase of so many words comes."""
+    found = words(text)
+    return max(Counter(zip(*(found[n:] for n in range(length)))).values(), default=0)

@@ -22,7 +22,7 @@ def _imports(module: str) -> set[str]:
             origin = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
             names.add(origin)
             names.update(f"{origin}.{alias.name}" for alias in node.names)
-    return names & _SOURCES.keys()
+    return names & _SOURCES.keys() - {"kmem.params"}  # a stage gets every parameter as an argument
 
 
 @cache
