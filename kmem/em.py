@@ -126,7 +126,7 @@ def best(models: list[Model], lm2: LM2) -> Model:
 def reading(model: Model, lm2: LM2) -> pd.DataFrame:
     """Every rule that LM2 finds in each of a fixed sample of the training stories."""
     sample = model.stories.sample(frac=1, random_state=0).head(model.p.fit_stories).sort_index()
-    return pd.DataFrame(lm2.label(sample, model.texts, len(model.texts)), sample.index, model.z.columns)
+    return lm2.read(sample, model.texts).set_axis(model.z.columns, axis=1)
 
 
 def rule_fit(model: Model, lm2: LM2) -> np.ndarray:
@@ -140,3 +140,9 @@ def with_other_K(p: Params, data: Data, lm1: LM1, lm2: LM2, K: int) -> Model:
     """The model behind Table 12 or 13."""
     changed = p.model_copy(update={"K": K, "rules": (), "freeze_rules": False})
     return fit(changed, replace(data, train=thin(data.train, p.ablation_stories)), lm1, lm2)
+
+
+def with_other_seed(model: Model, data: Data, lm2: LM2, seed: int) -> Model:
+    """The same first rules and labels, with another order of training, and so other exemplars and rewrites."""
+    p = model.p.model_copy(update={"seed": seed, "rules": tuple(model.passes[0].texts)})
+    return fit(p, data, LM1.from_params(p, model.lm1.machine), lm2)

@@ -9,7 +9,7 @@ import pandas as pd
 from kmem.backends.catalogue import Catalogue
 from kmem.backends.chat import Chat
 from kmem.backends.machine import Machine
-from kmem.backends.recorded import Recorded
+from kmem.backends.recorded import Recorded, Unrecorded
 from kmem.params import Params
 from kmem.support.store import Store
 
@@ -43,13 +43,18 @@ class LM2:
         """(stories, rules) booleans: the rules that each story follows, `most` at the most."""
         return self.store.get(answer, self.backend, "label", stories[SEEN], rules, most)
 
+    def read(self, stories: pd.DataFrame, rules: list[str]) -> pd.DataFrame:
+        """Every rule that each story follows. It has no rows if these answers were never recorded."""
+        try:
+            return pd.DataFrame(self.label(stories, rules, len(rules)), stories.index)
+        except Unrecorded:
+            return pd.DataFrame(np.zeros((0, len(rules)), bool))
+
     def rewrite(self, exemplars: pd.DataFrame, others: list[str], old: str, corpus: pd.DataFrame) -> str:
         """A rule that the exemplars share and the other rules do not cover (Section 3.2.1). May be empty.
 
         As in the paper, a chat model sees neither the old rule nor the rest of the corpus.
         """
-        if isinstance(self.backend, Recorded):
-            return self.backend.rewrite(others, old)
         if isinstance(self.backend, Catalogue):
             more = others, old, corpus.story.tolist(), old not in self.given_up
             return self.store.get(answer, self.backend, "rewrite", exemplars[SEEN], *more)

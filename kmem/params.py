@@ -54,6 +54,7 @@ class Params(Hardware):
 
     profile: str = _param("quick", "The file in `params/` that the other values override.")
     seed: int = _param(0, "Seeds sampling, training and resampling. The split has no seed.", ge=0, lt=2**31)
+    seeds: int = _param(1, "SFT, EM and the shuffled control are fitted with so many seeds.", ge=1, le=20)
 
     # Data
     corpus: str = _param("", "`koohii`, `sample` or a file. Unset: Koohii, or the sample if unreachable.")
@@ -68,6 +69,7 @@ class Params(Hardware):
     block_stories: int = _param(500, "Their most shared kanji are taken until it has this many stories.", ge=30)
     train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
     evaluate_on: Literal["test", "validation"] = _param("test", "Whose stories are scored. Tune on validation.")
+    half: int = _param(0, "Score every other held-out learner only: 1 or 2. 0: all.", ge=0, le=2)
     held_out_stories: int = _param(0, "Keep so many of each held-out learner's stories, the earliest. 0: all.", ge=0)
 
     # LM1
@@ -119,6 +121,7 @@ class Params(Hardware):
     plus_rule_dropout: float = _param(0.4, "The share of training prompts cut to one rule or none.", ge=0, le=1)
     plus_fitted_prior: bool = _param(True, "Fit the priors on h and g, in place of the weak penalty.")
     plus_threshold: float = _param(0.35, "`threshold` for EM+, whose stories have fewer rules.", gt=0, lt=1)
+    rule_sets: int = _param(4, "EM+'s loss sums over so many of the likeliest sets of rules.", ge=1, le=256)
     candidates: int = _param(12, "Stories drawn before one is chosen.", ge=1, le=256)
     candidate_tokens: int = _param(64, "A longer candidate is dropped.", ge=4, le=2048)
     temperature: float = _param(0.7, "The candidates' sampling temperature.", gt=0, le=2)

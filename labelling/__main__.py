@@ -6,7 +6,7 @@ import json
 from kmem.backends import catalogue
 from kmem.backends.chat import Chat
 from kmem.backends.machine import Machine
-from kmem.run import settings
+from kmem.run import folder, settings
 from labelling import page, reading, recording, training
 
 parser = argparse.ArgumentParser("python -m labelling", description=__doc__)
@@ -18,7 +18,7 @@ machine = Machine.from_params(p)
 stories = reading.stories(machine)
 
 if args.step == "record":
-    recording.record(p, machine)
+    recording.record(p, machine, folder.of_run(p).path)
 elif args.step == "discover":
     proposed = reading.discover(Chat.from_params(p, machine), stories[stories.split == "train"], sittings=3)
     (training.ANSWERS / "proposed.json").write_text(json.dumps(proposed, indent=1))

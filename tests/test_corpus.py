@@ -70,7 +70,7 @@ def test_held_out_learners_keep_their_earliest_stories_and_training_keeps_all(sm
 
 def test_the_example_is_the_story_before_by_date_then_frame():
     stories = table([3, 1]).assign(date=pd.to_datetime(["2020-02-02", "2020-01-01", "2020-02-02", "2019-01-01"]))
-    assert [e and e["kanji"] for e in splits.with_previous(stories).example] == ["k1", None, "k0", None]
+    assert [[e["kanji"] for e in own] for own in splits.with_previous(stories).earlier] == [["k1"], [], ["k0"], []]
 
 
 def test_a_corpus_file_is_used_whole_or_refused_with_the_cause(machine, tmp_path):

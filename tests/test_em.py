@@ -48,7 +48,7 @@ def test_no_held_out_story_reaches_training_rules_or_another_learners_prompt(set
         return index(store, stage, *args)
 
     def spy_on_icl(self, stories, asked=None):
-        if "example" in stories:
+        if "earlier" in stories:
             icl_prompts.extend(self.template.for_stories(stories, asked))
         return write(self, stories, asked)
 
@@ -62,7 +62,8 @@ def test_no_held_out_story_reaches_training_rules_or_another_learners_prompt(set
     writers.icl(sft, data, p.iterations)
     controls.with_history(lm1, data, p)
     controls.retrieval(selector, machine, stories)
-    controls.selected(selector, model_plus.lm1, stories, model_plus.cold_start(stories))
+    nothing = [stories.head(0)] * len(stories)
+    personal.written(model_plus, selector, stories, nothing, personal.labels(model_plus, lm2, stories))
 
     everything, whole = "\n".join(seen), splits.read("sample", machine.store)
     held_out = whole[whole.learner.isin([*data.validation.learner, *data.test.learner])].story
@@ -87,18 +88,11 @@ def test_notebook_3s_loop_is_algorithm_1_as_the_library_has_it():
 def test_em_plus_with_every_departure_off_is_em(setting):
     p, *rest = setting
     off = {"plus_pool": 1, "plus_gain": False, "plus_reseed": 0, "plus_relabel": False, "plus_rule_dropout": 0}
-    p = p.model_copy(update=off | {"plus_fitted_prior": False, "plus_threshold": p.threshold, "iterations": 2})
+    p = p.model_copy(
+        update=off | {"plus_history": 0, "plus_fitted_prior": False, "plus_threshold": p.threshold, "iterations": 2}
+    )
     paper, other = em.fit(p, *rest), plus.fit(p, *rest)
     assert paper.rules.equals(other.rules) and paper.h.equals(other.h) and paper.lm1 == other.lm1
-
-
-def test_rules_for_a_story_do_not_depend_on_it(setting):
-    _, data, _, lm2 = setting
-    model, later = plus.fit(*setting), personal.later_stories(data)
-    assert len(later) and (later.date.to_numpy() >= data.history.groupby("learner").date.max()[later.learner]).all()
-    chances = [personal.chances(model, lm2, data.history, s, 10) for s in (later, later.drop(columns="story"))]
-    assert np.array_equal(*chances)
-    assert np.allclose(personal.chances(model, lm2, data.history, later, 0), model.traits.cold_start(later.kanji))
 
 
 def test_the_e_step_is_equation_2(setting, cache):
@@ -128,16 +122,16 @@ def test_rules_are_rewritten_in_order_and_bad_ones_keep_the_old_text(setting, mo
     assert list(asked[2][0].index) == list(pd.Series(scores[:, 2], data.train.index).nlargest(8).index)
 
 
-def test_the_pool_keeps_the_rules_on_which_learners_differ(small, machine, monkeypatch):
+def test_the_pool_keeps_rules_of_learners_and_rules_of_kanji(small, machine, monkeypatch):
     rng = np.random.default_rng(0)
     learner, kanji = np.indices((20, 20)).reshape(2, -1)
     train = pd.DataFrame({"learner": learner.astype(str), "kanji": kanji.astype(str), "story": "A story."})
-    chances = {"by kanji": kanji % 2, "by learner": learner % 2, "by chance": 0.5 + 0 * kanji, "by a few": learner < 3}
+    chances = {"by chance": 0.5 + 0 * kanji, "by a few": learner < 3, "by kanji": kanji % 2, "by learner": learner % 2}
     monkeypatch.setattr(LM2, "propose", lambda _, stories, count: list(chances)[:count])
     monkeypatch.setattr(LM2, "label", lambda *_: rng.random((400, 4)) < 0.1 + 0.8 * np.array([*chances.values()]).T)
     p, lm2 = small.model_copy(update={"K": 2, "plus_pool": 2}), LM2.from_params(small, machine)
-    assert em.first_rules(p, train, lm2) == ["by kanji", "by learner"]
-    assert plus.first_rules(p, train, lm2) == ["by learner", "by a few"]
+    assert em.first_rules(p, train, lm2) == ["by chance", "by a few"]
+    assert plus.first_rules(p, train, lm2) == ["by kanji", "by learner"]
 
 
 def test_early_stopping_keeps_the_best_iteration(setting, monkeypatch):
@@ -153,7 +147,9 @@ def test_early_stopping_keeps_the_best_iteration(setting, monkeypatch):
 
 def test_fit_is_how_often_lm2_finds_a_rule_in_its_stories_and_in_the_others(setting, monkeypatch):
     model = em.fit(*setting)
-    z, asks = model.kept.z, model.stories.story.str.contains("?", regex=False).to_numpy()
+    z = traits.top(np.random.default_rng(0).random(model.kept.z.shape), 3)
+    model = replace(model, passes=[replace(model.kept, z=z)], iteration=0)
+    asks = model.stories.story.str.contains("?", regex=False).to_numpy()
     found = np.c_[z[:, 0], ~z[:, 1], np.ones(len(z), bool), asks]
     monkeypatch.setattr(LM2, "label", lambda _, stories, rules, most: traits.followed(found * 1.0, most))
     expected = [[1, 0], [0, 1], [1, 1], [asks[z[:, 3]].mean(), asks[~z[:, 3]].mean()]]
@@ -170,13 +166,14 @@ def test_an_adapter_does_not_depend_on_what_ran_before(setting, tmp_path):
     assert after.file != alone.file and after.checksum == alone.checksum
 
 
-def test_selection_never_returns_a_training_story_or_a_rule(setting, monkeypatch):
+def test_selection_never_returns_a_training_story_a_rule_or_a_loop(setting, monkeypatch):
     p, data, lm1, lm2 = setting
     row, copy = data.train[:1], data.train.story.iloc[0]
     named = f"{row.meaning.iloc[0]} {' '.join(row.keywords.iloc[0])}"
     for drawn, expected in [
         ([copy.upper(), "Nothing."], ["Nothing.", False]),
         (["No.", named], [named, True]),
+        ([f"{named}. " * 4, "No."], ["No.", False]),
         ([copy] * 2, ["", False]),
         ([f"{named}. ask a question!", "No."], ["No.", False]),
     ]:

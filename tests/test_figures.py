@@ -83,10 +83,12 @@ def test_a_comparison_has_a_colour_for_each_run():
     assert drawn == {0.3: "_one", 0.1: "_one", 0.35: "two"} and len(plot.numbers) == 4
 
 
-def test_personalisation_leaves_out_missing_rows():
-    plot = figures.personalisation(SCORES, {0: "EM", 10: "absent"}, ["ICL"])
-    assert plot.numbers.to_numpy().tolist() == [["EM", 0, "loss", 2]]
-    assert [line.get_xydata().tolist() for ax in plot.figure.axes for line in ax.lines] == [[[0, 2]]]
+def test_the_share_figure_starts_at_nothing_known_and_names_each_share():
+    values = {"saved_by_stories": 4, "saved_by_labels": 1, "saved_by_rules": 0.4, "share_by_rules": 0.1}
+    scores = pd.DataFrame({"row": "knowing 3", "metric": list(values), "value": values.values(), "low": 0, "high": 5})
+    [ax] = figures.share(scores).figure.axes
+    assert [line.get_xydata().tolist() for line in ax.lines] == [[[0, 0], [3, y]] for y in (4, 1, 0.4)]
+    assert [text.get_text() for text in ax.texts] == ["10%"]
 
 
 def test_leanings_give_their_numbers_and_none_of_the_learners_stories():

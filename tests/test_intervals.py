@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
 from kmem.evaluation import intervals
+from kmem.evaluation.scoreboard import BY_SEED, Scoreboard
 
 SIZES = {
     "dense": lambda rng, learners: rng.integers(3, 21, learners),
@@ -116,3 +118,29 @@ def test_a_paired_difference_cancels_what_is_shared():
 
 def test_a_ratio_is_of_totals_and_skips_what_was_not_measured():
     assert intervals.estimate(list("abc"), pairs([1, 9, 0], [4, 6, 0]), None, 100, 0)[0] == 1
+
+
+def test_the_interval_over_seeds_and_learners_covers_the_truth():
+    """Each seed shifts every learner alike, which an interval over learners alone would miss."""
+    rng = np.random.default_rng(0)
+    board = Scoreboard(pd.DataFrame({"learner": np.repeat(np.arange(20), 3)}), 200, 0)
+    covered = []
+    for _ in range(40):
+        liking = np.repeat(rng.normal(0, 0.05, 20), 3)
+        measures = {}
+        for suffix in ("", ", seed 1", ", seed 2"):
+            gain = 0.3 + liking + rng.normal(0, 0.1) + rng.normal(0, 0.05, 60)
+            measures[f"EM{suffix}"] = dict.fromkeys(BY_SEED, np.c_[gain, np.ones(60)])
+            measures[f"SFT{suffix}"] = dict.fromkeys(BY_SEED, np.c_[np.zeros(60), np.ones(60)])
+        table = board.over_seeds(measures, [("EM", "SFT")], [0, 1, 2]).query("metric == 'loss'")
+        assert table.value.iloc[0] == pytest.approx(table.value.iloc[1:].mean())
+        covered.append((table.low < 0.3) & (table.high > 0.3))
+    pooled, *alone = np.mean(covered, axis=0)
+    assert pooled >= 0.9 and max(alone) < 0.5
+
+
+def test_one_unusual_learner_moves_the_mean_and_not_the_median():
+    board = Scoreboard(pd.DataFrame({"learner": list("aabbc")}), 200, 0)
+    measures = {"A": {"loss": np.c_[[1, 1, 1, 3, 99], np.ones(5)]}, "B": {"loss": np.c_[np.zeros(5), np.ones(5)]}}
+    assert board.medians(measures, [("A", "B")]).value.tolist() == [2]
+    assert board.differences(measures, [("A", "B")]).value.tolist() == [21]

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoModel, AutoTokenizer
 
 from kmem.backends import hub
-from kmem.beyond import personal, planted
+from kmem.beyond import planted
 from kmem.corpus import splits
 from kmem.evaluation import bertscore, clustering, metrics
 
@@ -83,10 +83,6 @@ def test_weighted_auc_equals_scikit_learns():
     weights = rng.integers(0, 3, (5, 60))
     expected = [roc_auc_score(truth, scores, sample_weight=row) for row in weights]
     assert planted._auc(truth, scores, weights) == pytest.approx(expected)
-
-
-def test_the_mixtures_weights_sum_to_one():
-    assert personal.mixture_nats(np.full((1, 4), -7.0), np.array([[0.2, 0.9, 0.01]])) == pytest.approx([7])
 
 
 def test_planted_clusters_are_found(machine):

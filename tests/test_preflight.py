@@ -70,6 +70,6 @@ def test_a_runs_calls_counted_by_hand():
     em = (4 + 100 + 4 + 30) + (5 + 100 + 5 + 30)  # proposals, labels, rewrites and the rules' fit
     evidence = 30 + 4 * 8  # the first rules' sample, and the exemplars
     plus = 8 + 3 * 100 + 4 + 30
-    written = 2 + 3 * 2 + 3 * (4 * 2 + 2 * 4 * 2)  # ZS LM2, compliance, and candidates checked
+    written = 2 + 2 * 2 + 3 * (2 * 2 + 4 * 2)  # ZS LM2, compliance, and candidates checked
     assert calls["lm2"] == em + evidence + plus + written + (10 + 2)
-    assert calls["judge"] == 2 * 2 * 16
+    assert calls["judge"] == 2 * 2 * 10

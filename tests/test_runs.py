@@ -56,7 +56,8 @@ def test_a_cell_is_empty_only_for_want_of_a_model(project):
 def test_two_test_learners_give_no_interval_and_no_verdict_on_a_difference(project):
     claims = pd.read_csv(project / "runs/quick/tables/claims.csv")
     assert pd.read_csv(project / "runs/quick/tables/table_02.csv").low.isna().all()
-    assert set(claims.verdict[claims.comparison.str.contains(" minus ")]) == {"no verdict"}
+    assert set(claims.verdict[claims.comparison.str.contains(" minus ")]) <= {"no verdict", "not measured"}
+    assert claims.verdict[0] == "no verdict"
 
 
 def test_a_second_run_computes_nothing(project, tiny_hub):

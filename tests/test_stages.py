@@ -37,7 +37,7 @@ def compute(p):
     step("em", lambda: em.fit(p, data, lm1, lm2))
     step("plus", lambda: plus.fit(p, data, lm1, lm2))
     step("greedy", lambda: writers.greedy(sft, data.held_out))
-    step("select", lambda: controls.selected(selector, sft, data.held_out[:2], [[], [rule]]))
+    step("select", lambda: selector.best(sft, data.held_out[:2], [[], [rule]]))
     step("score", lambda: scorer.measure(data.held_out, {"template": controls.template(data.held_out)}))
     step("check", lambda: compliance.entailed(machine, p.checker, [("A story.", "A rule.")]))
     step("cluster", lambda: clustering.cluster(machine.store, pd.DataFrame(range(12)), p.covariance, p.seed))
@@ -61,7 +61,7 @@ def changes(tmp_path, hub):
     return {
         "corpus": (str(tmp_path / "edited.csv"), DATA),
         "subsample": (0.5, DATA),
-        "min_stories": (9, {"data", "select"}),  # the block keeps its learners, but the library shrinks
+        "min_stories": (9, {"data"}),  # the block keeps its learners
         "block_learners": (12, DATA),
         "block_stories": (40, DATA),
         "train_stories": (20, DATA),
@@ -93,6 +93,8 @@ def changes(tmp_path, hub):
         "exemplars": (3, RULES),
         "threshold": (0.01, {"em"}),
         "plus_threshold": (0.001, {"plus"}),
+        "plus_history": (0, {"plus"}),
+        "half": (2, {"greedy", "select", "score"}),
         "plus_pool": (1, {"plus"}),
         "guidance": (1.0, {"select"}),
         "checked": (1, {"select"}),
@@ -131,6 +133,9 @@ NO_STAGE = {
     "judge_tokens": 9,
     "judge_stories": 9,
     "ablate_K": (6,),
+    "ablation_stories": 30,
+    "seeds": 2,
+    "rule_sets": 2,
     "steer_kanji": 3,
     "planted_stories": 40,
     "luar_episode": "learner",

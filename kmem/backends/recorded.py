@@ -1,4 +1,4 @@
-"""A large model's answers to one run on Koohii, replayed without a key. `python -m labelling record` makes them.
+"""A large model's answers to the published run, replayed without a key. `python -m labelling record` makes them.
 
 Each answer is kept under a hash of what was asked, so none can be given for another story or another text.
 """
@@ -20,7 +20,7 @@ FOLDER = PACKAGE / "data/recorded"
 
 # The parameters that decide what LM2 is asked. The seed and LM1 only change which stories it would have seen.
 ASKED_WITH = {"corpus", "subject", "hints", "min_stories", "subsample", "block_learners", "train_stories"}
-ASKED_WITH |= {"prompt", "templates", "K", "ablate_K", "rules", "freeze_rules", "rules_per_story"}
+ASKED_WITH |= {"prompt", "templates", "K", "ablate_K", "ablation_stories", "rules", "freeze_rules", "rules_per_story"}
 ASKED_WITH |= {"iterations", "init_learners", "init_stories", "exemplars"}
 
 
@@ -39,7 +39,10 @@ def name() -> str:
 def differences(p: Params) -> list[str]:
     """The parameters in which this run asks LM2 other things than the recorded run did."""
     theirs = read("run")["parameters"]
-    return sorted(key for key, value in p.model_dump(mode="json", include=ASKED_WITH).items() if value != theirs[key])
+    ours = p.model_dump(mode="json", include=ASKED_WITH)
+    if set(p.ablate_K) <= set(theirs["ablate_K"]):
+        del ours["ablate_K"]
+    return sorted(key for key, value in ours.items() if value != theirs.get(key))
 
 
 def key(*asked: Any) -> str:
@@ -62,11 +65,13 @@ class Recorded:
     name: str = field(default_factory=name)
 
     def propose(self, stories: pd.DataFrame, K: int) -> list[str]:
-        return read("run")["rules"][0]
+        return read("run")["first_rules"][str(K)]
 
-    def rewrite(self, others: list[str], old: str) -> str:
-        """What `old` became when it stood beside these rules, whichever stories are its exemplars now."""
-        return answers("rewrites", [key(others, old)])[0]["proposed"]
+    def rewrite(self, exemplars: pd.DataFrame, others: list[str]) -> str:
+        """What was written beside these rules, for the exemplars that are most like these."""
+        shown = set(map(key, exemplars.kanji, exemplars.story))
+        [found] = answers("rewrites", [key(others)])
+        return max(found, key=lambda rewrite: len(shown.intersection(rewrite["exemplars"])))["proposed"]
 
     def label(self, stories: pd.DataFrame, rules: list[str], most: int) -> np.ndarray:
         labels = np.zeros((len(stories), len(rules)), dtype=bool)

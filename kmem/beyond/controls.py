@@ -16,9 +16,10 @@ from kmem.model import Model
 from kmem.params import Params
 
 
-def selected(selector: Selector, lm1: LM1, stories: pd.DataFrame, asked: list[list[str]]) -> pd.DataFrame:
-    likelihood = writers.likelihood(lm1, stories, asked)
-    return selector.best(lm1, stories, asked).assign(asked=asked, **likelihood)
+def selected(selector: Selector, lm1: LM1, stories: pd.DataFrame) -> pd.DataFrame:
+    """A writer with no rules, decoded as EM+ is."""
+    asked: list[list[str]] = [[]] * len(stories)
+    return selector.best(lm1, stories, asked).assign(asked=asked, **writers.likelihood(lm1, stories, asked))
 
 
 def shuffled(model: Model, data: Data) -> Model:

@@ -11,11 +11,16 @@ LONGEST = 60  # words of a story that are shown
 Known = list[pd.DataFrame]  # for each story, those of its learner's that are known, oldest first
 
 
+def every(data: Data) -> pd.DataFrame:
+    """All of the scored learners' stories, oldest first."""
+    both = pd.concat([data.held_out, data.history])
+    return in_order(both[~both.index.duplicated()])
+
+
 def before(data: Data) -> Known:
     """For each held-out story, the last ten that its learner wrote before it, or as many as there are."""
-    every = in_order(data.held_out.combine_first(data.history))
     found = {}
-    for _, own in every.groupby("learner"):
+    for _, own in every(data).groupby("learner"):
         for place, story in enumerate(own.index):
             found[story] = own.iloc[:place].tail(HISTORY)
     return [found[story] for story in data.held_out.index]

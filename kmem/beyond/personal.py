@@ -1,48 +1,51 @@
-"""Learning a new learner's h from their first few stories, and writing their later ones with it."""
+"""What a learner's earlier stories tell about their next one: read whole, or through the rules that they follow."""
+
+from heapq import nlargest
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logsumexp
 
 from kmem import prompts
-from kmem.beyond import controls
+from kmem.beyond import history
+from kmem.beyond.history import KNOWN, Known
 from kmem.beyond.selection import Selector
-from kmem.corpus.splits import HISTORY, Data
-from kmem.evaluation import metrics
+from kmem.evaluation.metrics import ratio
 from kmem.evaluation.scoreboard import Scoreboard
-from kmem.evaluation.scorer import Scorer
-from kmem.evaluation.writers import Rows
 from kmem.lm2 import LM2
 from kmem.model import Model
 
-KNOWN = (0, 1, 3, HISTORY)
-BESIDE = ("SFT + selection", "ICL")
-SHOWN = ["loss", "mixture_loss", "rule_loss", "style_similarity", "luar_mud", "bertscore_f1", "keyword_coverage"]
+
+def labels(model: Model, lm2: LM2, stories: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(lm2.label(stories, model.texts, model.p.rules_per_story), stories.index)
 
 
-def name(known: int) -> str:
-    return f"EM+ knowing {known}"
+def chances(model: Model, stories: pd.DataFrame, known: Known, z: pd.DataFrame) -> np.ndarray:
+    """(stories, rules) probabilities, from the kanji's g and an h that is estimated from the known stories' `z`."""
+    h = [model.traits.of_learner(own.kanji, z.loc[own.index].to_numpy())[0] for own in known]
+    return expit(np.array(h) + model.traits.of_kanji(stories.kanji))
 
 
-def later_stories(data: Data) -> pd.DataFrame:
-    """Held-out stories that come after their learner's first ten."""
-    known = data.history.learner.value_counts().reindex(data.held_out.learner).to_numpy()
-    return data.held_out[(known == HISTORY) & ~data.held_out.index.isin(data.history.index)]
+def likeliest_sets(rules: list[str], chance: np.ndarray, count: int) -> list[tuple[list[str], float]]:
+    """The likeliest sets of rules with their probabilities, when each rule is on with its own chance."""
+    sets: list[tuple[list[str], float]] = [([], 1.0)]
+    for rule, on in zip(rules, chance):
+        without = [(some, weight * (1 - on)) for some, weight in sets]
+        with_it = [([*some, rule], weight * on) for some, weight in sets]
+        sets = nlargest(count, without + with_it, key=itemgetter(1))
+    return sets
 
 
-def chances(model: Model, lm2: LM2, history: pd.DataFrame, stories: pd.DataFrame, known: int) -> np.ndarray:
-    """(stories, rules) probabilities, from g and from each learner's first `known` stories alone."""
-    traits = model.traits
-    z = lm2.label(history, model.texts, model.p.rules_per_story)
-    own = {learner: rows[:known] for learner, rows in history.groupby("learner").indices.items()}
-    h = {learner: traits.of_learner(history.kanji.iloc[rows], z[rows])[0] for learner, rows in own.items()}
-    return expit(np.stack([h[learner] for learner in stories.learner]) + traits.of_kanji(stories.kanji))
-
-
-def mixture_nats(sums: np.ndarray, chance: np.ndarray) -> np.ndarray:
-    """A story's loss when each rule in turn, and then none, is weighted by its chance."""
-    none = (1 - chance).prod(1, keepdims=True)
-    return -logsumexp(sums, 1, b=np.hstack([chance / chance.sum(1, keepdims=True) * (1 - none), none]))
+def likelihood(model: Model, stories: pd.DataFrame, chance: np.ndarray) -> dict[str, np.ndarray]:
+    """Each story's loss under the whole model: a mixture over the sets of rules that it was likeliest to follow."""
+    pairs = [pair for row in chance for pair in likeliest_sets(model.texts, row, model.p.rule_sets)]
+    count = len(pairs) // len(stories)
+    repeated = stories.iloc[np.repeat(np.arange(len(stories)), count)]
+    sums, tokens = model.lm1.score(repeated, [rules for rules, _ in pairs], "Held-out loss")
+    weights = np.reshape([weight for _, weight in pairs], (-1, count))
+    mixed = logsumexp(sums.reshape(-1, count), 1, b=weights / weights.sum(1, keepdims=True))
+    return {"nats": -mixed, "tokens": tokens[::count]}
 
 
 def rule_nats(z: np.ndarray, chance: np.ndarray) -> np.ndarray:
@@ -50,33 +53,33 @@ def rule_nats(z: np.ndarray, chance: np.ndarray) -> np.ndarray:
     return -np.log(np.where(z, chance, 1 - chance)).sum(1)
 
 
-def curve(model: Model, selector: Selector, scorer: Scorer, data: Data, rows: Rows) -> pd.DataFrame:
-    """Scores on the later stories for each number of known ones. `rows` has EM+, and any of BESIDE."""
-    stories = later_stories(data)
-    board = Scoreboard(stories, model.p.resamples, model.p.seed)
-    if stories.empty:
-        return board.table({})
-    chance = {known: chances(model, selector.lm2, data.history, stories, known) for known in KNOWN}
-    asked = {known: prompts.chosen(model.texts, chance[known] > model.threshold) for known in KNOWN}
+def written(model: Model, selector: Selector, stories: pd.DataFrame, known: Known, z: pd.DataFrame) -> pd.DataFrame:
+    """EM+'s stories, in a table as in `writers`. The known stories reach its rules, its prompt and its selection."""
+    chance = chances(model, stories, known, z)
+    asked = prompts.chosen(model.texts, chance > model.threshold)
+    shown = history.shown(stories, known, model.p.plus_history)
+    return selector.best(model.lm1, shown, asked).assign(asked=asked, **likelihood(model, shown, chance))
 
-    # Only prompts that differ from the cold start's need new stories.
-    written = pd.concat({known: rows["EM+"].loc[stories.index] for known in KNOWN})
-    wanted = pd.Series([rules for known in KNOWN for rules in asked[known]], written.index)
-    new = wanted[[a != b for a, b in zip(wanted, written.asked)]]
-    if len(new):
-        again = stories.loc[new.index.get_level_values(1)].set_axis(new.index)
-        fresh = controls.selected(selector, model.lm1, again, new.tolist())
-        written = pd.concat([written.drop(new.index), fresh]).loc[written.index]
 
-    compared = {name(known): written.loc[known] for known in KNOWN}
-    beside = {f"{row}, later stories": rows[row].loc[stories.index] for row in BESIDE if row in rows}
-    measures = scorer.measure(stories, compared | beside)
-    z = selector.lm2.label(stories, model.texts, model.p.rules_per_story)
-    sums, tokens = model.lm1.score_rules(stories, [*model.texts, ""])
-    for known in KNOWN:
-        measures[name(known)]["mixture_loss"] = metrics.ratio(mixture_nats(sums, chance[known]), tokens)
-        measures[name(known)]["rule_loss"] = metrics.ratio(rule_nats(z, chance[known]), tokens)
-    measures = {row: {metric: m[metric] for metric in SHOWN if metric in m} for row, m in measures.items()}
-    pairs = [(name(HISTORY), other) for other in (name(0), *beside)]
-    parts = [board.table(measures), board.differences(measures, pairs)]
-    return pd.concat(parts, ignore_index=True).assign(note=f"on {len(stories)} later stories")
+def share(model: Model, stories: pd.DataFrame, known: Known, z: pd.DataFrame) -> pd.DataFrame:
+    """The nats a story that knowing the latest few saves, and the share of them that comes through the rules alone.
+
+    `by_stories` has them in the prompt too. `by_rules` has only the h that they imply. `by_labels` leaves LM1 out:
+    it is what that h saves in saying which rules the story follows, and so what a perfect writer would gain from it.
+    """
+    nats = {}
+    for count in KNOWN:
+        latest = [own.tail(count) for own in known]
+        chance = chances(model, stories, latest, z)
+        nats[count] = {
+            "by_stories": likelihood(model, history.shown(stories, latest, model.p.plus_history), chance)["nats"],
+            "by_rules": likelihood(model, stories, chance)["nats"],
+            "by_labels": rule_nats(z.loc[stories.index].to_numpy(), chance),
+        }
+    measures = {}
+    for count in KNOWN[1:]:
+        saved = {way: nats[0][way] - values for way, values in nats[count].items()}
+        own = {f"saved_{way}": ratio(values) for way, values in saved.items()}
+        own |= {f"share_{way}": ratio(saved[way], saved["by_stories"]) for way in ("by_rules", "by_labels")}
+        measures[f"knowing {count}"] = own
+    return Scoreboard(stories, model.p.resamples, model.p.seed).table(measures)

@@ -14,6 +14,8 @@ import pandas as pd
 from kmem.backends.machine import Machine
 from kmem.engine.writing import Ask
 from kmem.evaluation import bertscore
+from kmem.evaluation.scoreboard import with_note
+from kmem.evaluation.writers import Rows
 from kmem.lm1 import LM1, draw
 from kmem.lm2 import LM2
 from kmem.params import Params
@@ -59,11 +61,12 @@ class Selector:
     def ranked(self, lm1: LM1, stories: pd.DataFrame, asked: list[list[str]]) -> pd.DataFrame:
         """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
 
-        A copy of a training story or of a rule is dropped, and so is one that did not pass where another did.
+        A loop is dropped, and so is a copy of a training story or a rule, and one that did not pass where another did.
         """
         table = self._candidates(lm1, stories, asked)
         wanted = keywords.wanted(stories)
         table = table[(table.story != "") & ~table.story.map(lambda story: keywords.copies(story, self._phrases))]
+        table = table[~table.story.map(keywords.loops).astype(bool)]
         table = table.loc[[not _quotes(story, asked[row]) for story, row in zip(table.story, table.row)]]
         table["missing"] = [len(keywords.missing(story, wanted[row])) for story, row in zip(table.story, table.row)]
         table["passed"] = table.ended & (table.missing == 0)
@@ -100,3 +103,10 @@ class Selector:
 
 def _quotes(story: str, rules: list[str]) -> bool:
     return any(" ".join(keywords.words(rule)) in " ".join(keywords.words(story)) for rule in rules)
+
+
+def marked(scores: pd.DataFrame, rows: Rows) -> pd.DataFrame:
+    """The scores, with a note on each that selection works towards."""
+    selected = tuple(name for name, written in rows.items() if "passed" in written or name == "retrieval")
+    flattered = scores.row.str.startswith(selected) & scores.metric.str.startswith("bertscore")
+    return scores.mask(flattered, with_note(scores, "selection optimises this measure, against other stories"), axis=0)

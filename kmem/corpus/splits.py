@@ -191,9 +191,12 @@ def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
         columns=["step", "stories", "learners", "kanji"],
     )
     funnel.insert(2, "removed", -funnel.stories.diff().fillna(0).astype(int))
+    scored = parts[p.evaluate_on]
+    if p.half:
+        scored = scored[scored.learner.isin(by_activity(scored).index[p.half - 1 :: 2])]
     return Data(
         **parts,
-        held_out=parts[p.evaluate_on],
+        held_out=scored,
         history=history.groupby("learner").head(HISTORY),
         funnel=funnel,
         book=corpus.drop_duplicates("kanji").set_index("kanji")[["meaning", "keywords"]],

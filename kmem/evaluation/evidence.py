@@ -33,10 +33,10 @@ def by_iteration(models: list[Model], lm2: LM2) -> pd.DataFrame:
     for last, model in zip(models, models[1:]):
         exemplars = [rewrite["exemplars"] for rewrite in model.kept.rewrites]
         stories = model.stories.loc[sorted({story for own in exemplars for story in own})]
-        found = pd.DataFrame(lm2.label(stories, last.texts, len(last.texts)), stories.index)
+        found = lm2.read(stories, last.texts).astype(float).reindex(stories.index)
         shown = {
             "exemplars_on_rule": np.mean([found.loc[own, k].mean() for k, own in enumerate(exemplars)]),
-            "any_story_on_rule": em.reading(last, lm2).to_numpy().mean(),
+            "any_story_on_rule": em.reading(last, lm2).mean(axis=None),
             "distinct_exemplars": len(stories) / sum(map(len, exemplars)),
         }
         not_yet_rewritten = replace(last, passes=[replace(model.kept, texts=last.texts)], iteration=0)

@@ -10,6 +10,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 COLUMNS = ["row", "metric", "value", "low", "high", "published", "note"]
 
@@ -74,3 +75,12 @@ def of_statistic(
     """Any score with its interval. `statistic` maps (draws, stories) weights to (draws,) scores, or to NaN."""
     names, learner = np.unique(np.asarray(learners), return_inverse=True)
     return _interval(lambda weights: statistic(weights[:, learner]), len(names), resamples, seed)
+
+
+def with_seeds(estimate: Estimate, by_seed: Sequence[float]) -> Estimate:
+    """The interval of a mean over seeds, widened by Student's interval for that mean. The two add as squares."""
+    value, low, high = estimate
+    if len(by_seed) < 2:
+        return estimate
+    spread = stdtrit(len(by_seed) - 1, 0.975) * np.std(by_seed, ddof=1) / np.sqrt(len(by_seed))
+    return value, value - np.hypot(value - low, spread), value + np.hypot(high - value, spread)

@@ -1,6 +1,6 @@
 """Long tables of scores: row, metric, value, low, high, published, note."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -15,7 +15,9 @@ from kmem.evaluation.scorer import Scorer
 from kmem.support.files import PACKAGE
 
 TABLE_2 = ["ZS LM1", "ZS LM2", "SFT", "EM", "ICL"]
-HEADLINE = ["bertscore_f1", "rouge1", "style_similarity", "loss", "keyword_coverage"]
+HEADLINE = ["bertscore_f1", "rouge1", "style_similarity", "loss"]
+BY_SEED = [*HEADLINE, "length_ratio", "looping_or_cut_off"]
+ENDS = ["value", "low", "high"]
 ORDER = [
     *metrics.BERTSCORE,
     *metrics.ROUGE,
@@ -78,7 +80,7 @@ class Scoreboard:
         both = both.sort_values(["row", "metric"], key=lambda names: names.map(rank), kind="stable")
         return both.astype(found.dtypes).reset_index(drop=True)
 
-    def differences(self, measures: Measures, pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:
+    def differences(self, measures: Measures, pairs: Iterable[tuple[str, str]], suffix: str = "") -> pd.DataFrame:
         """Paired differences: both writers are scored on each subset of learners."""
         rows = []
         for a, b in pairs:
@@ -86,20 +88,39 @@ class Scoreboard:
                 if metric in measures[b] and not metric.endswith(("win_rate", "empty", "unreadable", "disagreed")):
                     value = self._estimate(measures[a][metric], measures[b][metric])
                     in_paper = round(_paper(a, metric) - _paper(b, metric), 4)
-                    rows.append((f"{a} minus {b}", metric, *value, in_paper, self._note))
+                    rows.append((f"{a} minus {b}{suffix}", metric, *value, in_paper, self._note))
         return pd.DataFrame(rows, columns=intervals.COLUMNS)
 
-    def seen_and_unseen(self, measures: Measures, train: pd.DataFrame) -> pd.DataFrame:
-        """The headline metrics, apart for kanji that LM1 was and was not trained on."""
-        seen = self.stories.kanji.isin(train.kanji).to_numpy()
-        parts = []
-        for name, mask in (("seen", seen), ("unseen", ~seen)):
-            count = [(f"{name} kanji", "stories", mask.sum(), np.nan, np.nan, np.nan, "a count")]
-            parts.append(pd.DataFrame(count, columns=intervals.COLUMNS))
-            if mask.any():
-                some = {
-                    f"{row}, {name} kanji": {metric: own[metric][mask] for metric in HEADLINE if metric in own}
-                    for row, own in measures.items()
-                }
-                parts.append(replace(self, stories=self.stories[mask]).table(some))
-        return pd.concat(parts, ignore_index=True)
+    def medians(self, measures: Measures, pairs: Iterable[tuple[str, str]], suffix: str = "") -> pd.DataFrame:
+        """The median learner's difference, which a few unusual learners cannot move."""
+
+        def by_learner(measure: np.ndarray) -> pd.Series:
+            totals = pd.DataFrame(measure).groupby(self.stories.learner.to_numpy()).sum()
+            return totals[0] / totals[1]
+
+        rows = []
+        for a, b in pairs:
+            for metric in HEADLINE:
+                if metric in measures[a] and metric in measures[b]:
+                    difference = by_learner(measures[a][metric]) - by_learner(measures[b][metric])
+                    rows.append((f"{a} minus {b}{suffix}", metric, difference.median()))
+        return pd.DataFrame(rows, columns=intervals.COLUMNS[:3]).reindex(columns=intervals.COLUMNS).assign(note="")
+
+    def among(self, measures: Measures, chosen: np.ndarray) -> tuple["Scoreboard", Measures]:
+        """The same for some of the stories."""
+        some = {row: {metric: values[chosen] for metric, values in own.items()} for row, own in measures.items()}
+        return replace(self, stories=self.stories[chosen]), some
+
+    def over_seeds(self, measures: Measures, pairs: Sequence[tuple[str, str]], seeds: list[int]) -> pd.DataFrame:
+        """Paired differences over learners and seeds, then each seed's. Later seeds' rows are named as `EM, seed 1`."""
+        names = {name for pair in pairs for name in pair}
+        runs = {seed: {name: measures[f"{name}, seed {seed}"] for name in names} for seed in seeds[1:]}
+        runs = {seeds[0]: {name: measures[name] for name in names}} | runs
+        runs = {seed: {name: {key: run[name][key] for key in BY_SEED} for name in names} for seed, run in runs.items()}
+        together = {name: {key: sum(run[name][key] for run in runs.values()) for key in BY_SEED} for name in names}
+        pooled = self.differences(together, pairs).set_index(["row", "metric"])
+        each = {seed: self.differences(run, pairs) for seed, run in runs.items()}
+        for key, values in pd.concat(each).groupby(["row", "metric"]).value:
+            pooled.loc[key, ENDS] = intervals.with_seeds(tuple(pooled.loc[key, ENDS]), values)
+        apart = [table.assign(row=table.row + f", seed {seed}") for seed, table in each.items() if len(seeds) > 1]
+        return pd.concat([pooled.reset_index(), *apart], ignore_index=True)

@@ -97,14 +97,15 @@ class Scorer:
             own |= self.style(stories, written.text)
             if "nats" in written:
                 own["loss"] = ratio(written.nats, written.tokens)
-            own["keyword_coverage"] = ratio([not keywords.missing(*pair) for pair in zip(texts, wanted)])
+            if "passed" in written:  # it was filtered for its keywords, so naming them is no finding
+                own["none_passed"] = ratio(~written.passed)
+            else:
+                own["keyword_coverage"] = ratio([not keywords.missing(*pair) for pair in zip(texts, wanted)])
             own["diversity"] = metrics.novelty(stories, written.text)
             own["copied"] = ratio([keywords.copies(text, known) for text in texts])
             ended = written.get("ended", True)
             own["looping_or_cut_off"] = ratio(np.where(ended, list(map(keywords.loops, texts)), True))
             own["empty"] = ratio(written.text == "")
-            if "passed" in written:
-                own["none_passed"] = ratio(~written.passed)
             measures[name] = own
         failed = self.not_run  # a LUAR that failed on one writer counts for none
         return {name: {metric: own[metric] for metric in own if metric not in failed} for name, own in measures.items()}
@@ -113,17 +114,18 @@ class Scorer:
         """`measure`, with each writer's win rates against the baseline's texts: by n-grams, and by the judge."""
         to_beat = self.style(stories, baseline)["style_similarity"][:, 0]
         measures = self.measure(stories, rows)
-        cases = judge.cases(self.p, stories, baseline)
         for name, own in measures.items():
             lead = own["style_similarity"][:, 0] - to_beat
             own["ngram_win_rate"] = ratio((np.sign(lead) + 1) / 2)
-            if self.p.judge != "none":
-                own |= self._judged(name, stories, cases.assign(ours=rows[name].text))
+            own |= self.judged(name, stories, rows[name].text, baseline)
         return measures
 
-    def _judged(self, row: str, stories: pd.DataFrame, cases: pd.DataFrame) -> dict[str, np.ndarray]:
+    def judged(self, row: str, stories: pd.DataFrame, texts: pd.Series, baseline: pd.Series) -> dict[str, np.ndarray]:
+        """The judge's win rate, if there is a judge."""
+        if self.p.judge == "none":
+            return {}
         try:
-            verdicts = judge.verdicts(self.p, self.machine, cases)
+            verdicts = judge.verdicts(self.p, self.machine, judge.cases(self.p, stories, baseline).assign(ours=texts))
         except recorded.Unrecorded as error:
             self._unjudged[f"win_rate of {row}"] = str(error)
             return {}

@@ -234,32 +234,28 @@ def comparison(scores: pd.DataFrame, metrics: Sequence[str]) -> Plot:
     return Plot(figure, numbers.reset_index(drop=True))
 
 
-def personalisation(scores: pd.DataFrame, rows: dict[int, str], beside: Sequence[str]) -> Plot:
-    """`rows` names EM+'s row for each number of known stories. The rows in `beside` are level lines."""
-    known = scores.row.map({row: count for count, row in rows.items()})
-    on_curve = known.notna() & scores.metric.isin(["loss", "mixture_loss", "style_similarity"])
-    level = scores.row.isin(beside) & scores.metric.isin(["loss", "style_similarity"])
-    numbers = scores.assign(known=known).loc[(on_curve | level) & scores.value.notna()]
-    numbers = numbers[["row", "known", "metric", "value"]].sort_values("known", kind="stable", ignore_index=True)
-
-    figure = _new(11, 3.8)
-    loss, style = figure.subplots(1, 2)
+def share(scores: pd.DataFrame) -> Plot:
+    """What a learner's stories save, against how many are known, with the rules' share of it beside each point."""
+    numbers = scores.assign(known=scores.row.str.removeprefix("knowing ").astype(int))
+    numbers = numbers[["known", "metric", "value", "low", "high"]].reset_index(drop=True)
+    by_metric = numbers.set_index(["metric", "known"])
+    figure = _new(7.5, 4.4)
+    ax = figure.subplots()
     curves = [
-        (loss, "loss", "o", BLUE, "EM+"),
-        (loss, "mixture_loss", "s", GREEN, "EM+, mixture of rules"),
-        (style, "style_similarity", "o", BLUE, "EM+"),
+        ("by_stories", BLUE, "the stories themselves, and their rules", 0),
+        ("by_labels", GREEN, "their rules alone, for a perfect writer", 7),
+        ("by_rules", ORANGE, "their rules alone, for LM1", -13),
     ]
-    for ax, metric, marker, colour, label in curves:
-        curve = numbers[(numbers.metric == metric) & numbers.known.notna()]
-        if len(curve):
-            ax.plot(curve.known, curve.value, marker=marker, color=colour, label=label)
-    for ax, metric in ((loss, "loss"), (style, "style_similarity")):
-        for row, colour in zip(beside, cycle([GREY, ORANGE])):
-            for value in numbers.value[(numbers.metric == metric) & (numbers.row == row)]:
-                ax.axhline(value, color=colour, ls="--", label=row.partition(",")[0])
-        ax.set(xlabel="the learner's stories that are known", ylabel=printed(metric), xticks=list(rows))
-    keys = {line.get_label(): line for line in [*loss.lines, *style.lines]}
-    figure.legend(keys.values(), keys, loc="outside right upper", frameon=False)
+    for way, colour, label, above in curves:
+        saved = by_metric.loc[f"saved_{way}"].reindex([0, *numbers.known.unique()], fill_value=0)
+        ax.plot(saved.index, saved.value, marker="o", color=colour, label=label)
+        ax.fill_between(saved.index, saved.low, saved.high, color=colour, alpha=0.15, lw=0)
+        for point in numbers[numbers.metric == f"share_{way}"].itertuples():
+            at = (point.known, saved.value[point.known])
+            ax.annotate(f"{point.value:.0%}", at, (0, above), textcoords="offset points", ha="center", color=colour)
+    ax.set(xlabel="the learner's stories that are known", ylabel="nats saved on their next story", xticks=saved.index)
+    ax.margins(y=0.1)
+    ax.legend(loc="upper left", frameon=False)
     return Plot(figure, numbers)
 
 

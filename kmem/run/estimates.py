@@ -8,13 +8,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from kmem.backends.questions import MODERATION_BATCH
-from kmem.beyond.personal import KNOWN
-from kmem.corpus.splits import HISTORY
+from kmem.corpus.splits import HISTORY, thin
 from kmem.params import MOST_RULES, Params
 
 PROMPT, RULE, STORY, VERDICT = 150, 30, 60, 900  # tokens, with the reply
-JUDGED_ROWS = 4 + 3 + 8  # Table 2 without SFT, Table 4's switches, and the last notebook's writers
-COMPLIANCE_ROWS = 3  # EM, EM top three and EM+
+JUDGED_ROWS = 4 + 3 + 2  # Table 2 without SFT, Table 4's switches, and two of the last notebook's writers
+COMPLIANCE_ROWS = 2  # EM and EM top three
 
 
 class Use(NamedTuple):
@@ -61,12 +60,15 @@ def of_run(p: Params, stories: pd.DataFrame, everyone: pd.DataFrame) -> list[Use
     held_out = stories[stories.split == p.evaluate_on]
     held = len(held_out)
     uses = [_moderation(everyone), *_plus(p, train)]
-    for K in (p.K, *p.ablate_K):
-        uses += _em(p, train, K)
+    uses += _em(p, train, p.K)
+    for K in p.ablate_K:
+        uses += _em(p, len(thin(stories, p.ablation_stories).query("split == 'train'")), K)
+    for _ in range(1, p.seeds):  # these share the first rules and labels
+        uses += [_lm2(min(train, p.fit_stories), p.K), _lm2(p.iterations * p.K, p.K, p.exemplars)]
 
     uses.append(_lm2(p.iterations * (min(train, p.fit_stories) + p.K * p.exemplars), p.K))  # each iteration's evidence
 
-    selections = held * len(KNOWN) + 2 * p.K * p.steer_kanji  # EM+ knowing no stories is the EM+ row itself
+    selections = 2 * held + p.K * p.steer_kanji  # EM+ with and without history, and each rule alone
     verdicts = 2 * min(held, p.judge_stories or held) * (JUDGED_ROWS + len(p.ablate_K))  # in both orders
     return [
         *uses,
