@@ -42,7 +42,7 @@ def test_no_held_out_story_reaches_training_rules_or_another_learners_prompt(set
         elif stage.__name__ == "answer" and args[1] != "label":
             seen.extend(args[2].story)
         elif stage is bertscore.agreements:
-            seen.extend(story for _, peers in args[1] for story in peers)
+            seen.extend(story for _, *sides in args[1] for side in sides for story in side)
         elif stage.__name__ == "texts":
             seen.extend(ask.prompt for ask in args[1] if ask.prompt not in icl_prompts)
         return index(store, stage, *args)

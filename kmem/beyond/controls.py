@@ -46,6 +46,6 @@ def retrieval(selector: Selector, machine: Machine, stories: pd.DataFrame) -> pd
     """The most central training story on the kanji. For a kanji with none, the template."""
     peers = selector.peers(stories)
     groups = sorted({own for own in peers if own})
-    agreements = selector.agreement(machine, [(own, ()) for own in groups])
+    agreements = selector.agreement(machine, [(own,) for own in groups])
     central = {own: own[np.argmax(agreement)] for own, agreement in zip(groups, agreements)}
     return writers.table(stories, [central.get(own, plain) for own, plain in zip(peers, template(stories).text)])

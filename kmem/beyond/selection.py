@@ -39,10 +39,10 @@ class Selector:
         by_kanji = {kanji: tuple(own.head(PEERS)) for kanji, own in self.known.groupby("kanji").story}
         return [by_kanji.get(kanji, ()) for kanji in stories.kanji]
 
-    def agreement(self, machine: Machine, groups: Sequence[bertscore.Group]) -> list[list[float]]:
+    def agreement(self, machine: Machine, groups: Sequence[bertscore.Group]) -> list[list[list[float]]]:
         encoder = bertscore.encoder(machine, self.p.selector, machine.precision)
 
-        def compare(part: list[bertscore.Group]) -> list[list[float]]:
+        def compare(part: list[bertscore.Group]) -> list[list[list[float]]]:
             return machine.store.get(bertscore.agreements, encoder, part)
 
         return store.in_parts(compare, groups, 48, "Comparing candidates", key=lambda group: group[::-1])
@@ -73,8 +73,9 @@ class Selector:
         table = table[table.passed | ~table.groupby("row").passed.transform("any")]
 
         peers = self.peers(stories)
-        groups = [(tuple(own), peers[row]) for row, own in table.groupby("row").story]
-        table["agreement"] = [value for values in self.agreement(lm1.machine, groups) for value in values]
+        theirs = _earlier(stories)
+        groups = [(tuple(own), peers[row], theirs[row]) for row, own in table.groupby("row").story]
+        table["agreement"] = [sum(value) for values in self.agreement(lm1.machine, groups) for value in values]
         table = table.sort_values(["row", "ended", "missing", "agreement"], ascending=[True, False, True, False])
         table["followed"] = self._rules_followed(table, stories, asked)
         return table.sort_values(["row", "passed", "followed"], ascending=[True, False, False], kind="stable")
@@ -99,6 +100,11 @@ class Selector:
         return pd.DataFrame(
             {"text": first.story.fillna(""), "ended": first.ended.ne(False), "passed": first.passed.eq(True)}
         )
+
+
+def _earlier(stories: pd.DataFrame) -> list[tuple[str, ...]]:
+    """For each row, the learner's own stories that its prompt shows."""
+    return [tuple(old["story"] for old in getattr(row, "earlier", ())) for row in stories.itertuples()]
 
 
 def _quotes(story: str, rules: list[str]) -> bool:

@@ -23,7 +23,7 @@ MODELS = {  # the repository and the layer that bert-score uses
     "distilroberta-base": ("distilbert/distilroberta-base", 5),
 }
 
-Group = tuple[tuple[str, ...], tuple[str, ...]]  # candidates, and other stories on their kanji
+Group = tuple[tuple[str, ...], ...]  # candidates, then each set of stories that they are compared with
 
 
 def encoder(machine: Machine, name: str, precision: str = "float32") -> Encoder:
@@ -64,13 +64,13 @@ def score(machine: Machine, name: str, references: Sequence[str], candidates: Se
     return np.where(written[:, None], (raw - baseline) / (1 - baseline), 0)
 
 
-def agreements(model: Encoder, groups: list[Group]) -> list[list[float]]:
-    """For each candidate, its mean F1 with the other candidates plus that with the other stories."""
+def agreements(model: Encoder, groups: list[Group]) -> list[list[list[float]]]:
+    """For each candidate, its mean F1 with the other candidates, then with each set of stories. An empty set's is 0."""
     found = vectors(model, [text for group in groups for side in group for text in side])
     results = []
-    for candidates, peers in groups:
-        n = len(candidates)
-        f1 = between([found[text] for text in (*candidates, *peers)])[..., 2]
-        among = (f1[:n, :n].sum(1) - f1.diagonal()[:n]) / max(1, n - 1)
-        results.append((among + f1[:n, n:].sum(1) / max(1, len(peers))).tolist())
+    for group in groups:
+        sizes = list(map(len, group))
+        f1 = between([found[text] for side in group for text in side])[: sizes[0], :, 2].cpu().fill_diagonal_(0)
+        sums = torch.stack([part.sum(1) for part in f1.split(sizes, 1)], 1)
+        results.append((sums / torch.tensor([sizes[0] - 1, *sizes[1:]]).clamp(min=1)).tolist())
     return results
