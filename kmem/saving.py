@@ -1,4 +1,7 @@
-"""A fitted model as a folder. `model.json` is written last, and lists the other files with their checksums."""
+"""A fitted model as a folder. `model.json` is written last, and lists the other files with their checksums.
+
+A published model's stories are only row numbers of the Koohii corpus, and its book is empty. Loading fills in both.
+"""
 
 import hashlib
 import json
@@ -16,12 +19,14 @@ from safetensors.numpy import load_file
 from safetensors.numpy import save as safetensors
 
 from kmem.backends.machine import Machine
+from kmem.corpus import splits
 from kmem.engine.loading import Adapter, Lora
 from kmem.lm1 import LM1
 from kmem.model import Model, Pass
 from kmem.params import ASIDE, FILES, Params, stored
 from kmem.support import files
 from kmem.support.errors import KmemError
+from kmem.support.store import Store
 from kmem.traits import Traits
 
 FORMAT = 2
@@ -106,6 +111,7 @@ def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """Format 1 holds EM+ alone, without z, and names each file by its checksum."""
     return record | {
         "name": "EM+",
+        "parameters": record["parameters"] | {"plus_history": 0},  # it was never shown a learner's other stories
         "lm2": "catalogue" if record["from_catalogue"] else "a chat model",
         "threshold": record["parameters"]["plus_threshold"],
         "iteration": 0,
@@ -171,14 +177,16 @@ def load(folder: Path, machine: Machine, kinds: dict[str, type[Model]]) -> Model
             arrays = {"z0": np.zeros((0, len(traits.variance)), bool)}
         passes = [Pass(**done, z=arrays[f"z{number}"]) for number, done in enumerate(record["passes"])]
         book = _table(paths["book"]).set_index("kanji")
-        lm1 = LM1.from_params(p, machine).with_adapter(adapter)
-        if record["format"] == 1:  # its template may ask for a field that no prompt has any more
-            lm1 = replace(lm1, template=replace(lm1.template, text='{% set layout = "" %}' + lm1.template.text))
         rules = len(passes[record["iteration"]].texts)
         if {traits.h.shape[1], traits.g.shape[1], len(traits.variance)} != {rules}:
             raise _damaged(folder)
     except (OSError, ValueError, LookupError, SafetensorError):
         raise _damaged(folder) from None
+    if "story" not in stories:
+        stories, book = from_koohii(stories, machine.store)
+    lm1 = LM1.from_params(p, machine).with_adapter(adapter)
+    if record["format"] == 1:  # its template may ask for a field that no prompt has any more
+        lm1 = replace(lm1, template=replace(lm1.template, text='{% set layout = "" %}' + lm1.template.text))
     return kinds.get(record["name"], Model)(
         name=record["name"],
         p=p,
@@ -193,6 +201,13 @@ def load(folder: Path, machine: Machine, kinds: dict[str, type[Model]]) -> Model
         scores=arrays.get("scores"),
         fit=arrays.get("fit"),
     )
+
+
+def from_koohii(rows: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The corpus's stories at the index of `rows`, whose own columns win, and its book."""
+    corpus = splits.read("koohii", store).drop(columns="entry")
+    book = corpus.drop_duplicates("kanji").set_index("kanji")[["meaning", "keywords"]]
+    return corpus.reindex(rows.index).assign(**rows), book
 
 
 def _table(path: Path) -> pd.DataFrame:

@@ -66,6 +66,16 @@ def test_a_saved_model_needs_no_cache_and_is_the_same(small, tmp_path, method):
     assert again.write("rest", ["person", "tree"], [1]) == model.write("rest", ["person", "tree"], [1])
 
 
+def test_a_base_model_that_cannot_be_had_is_not_taken_for_damage(model, tmp_path, monkeypatch):
+    def offline(name, files):
+        raise kmem.KmemError("The Hub is out of reach.")
+
+    model.save(tmp_path / "saved")
+    monkeypatch.setattr("kmem.backends.hub._snapshot", offline)
+    with pytest.raises(kmem.KmemError, match="out of reach"):
+        kmem.load(tmp_path / "saved")
+
+
 def test_peft_opens_a_saved_model_and_scores_as_kmem_does(model, tmp_path):
     from peft import PeftModel
 

@@ -1,5 +1,6 @@
 """What 0.1.0 stored. `run.zip` has part of its smoke run, its model on the tiny LM1, and a reply in its cache."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import pytest
 
 import kmem
 from kmem.backends.machine import Machine
+from kmem.beyond import history
 from kmem.lm2 import LM2
 from kmem.run import cache as pruning
 from kmem.run import preflight, settings
+from kmem.tutor.suggestions import Tutor
 
 
 @pytest.fixture
@@ -35,6 +38,18 @@ def test_a_model_loads_writes_and_is_saved_again(old, small, tmp_path):
     again = kmem.load(tmp_path / "saved")
     assert again.write("rest", ["person", "tree"], rules=[2]) == story
     pd.testing.assert_frame_equal(again.g, model.g)
+
+
+def test_a_models_stories_and_prompt_survive_though_their_fields_are_gone(old, small, tmp_path):
+    stored = json.loads((old / "model/model.json").read_bytes())["files"]
+    assert "layout" in (old / "model" / stored["prompt"]).read_text()
+    library = pd.read_parquet(old / "model" / stored["library"])
+    kmem.load(old, "EM+").save(tmp_path / "saved")
+    own = kmem.read_stories(pd.DataFrame([{"kanji": "木", "meaning": "tree", "story": "An oak."}]))
+    for model in (kmem.load(old, "EM+"), kmem.load(tmp_path / "saved")):
+        assert model.stories.story.tolist() == library.story.tolist()
+        about = history.shown(Tutor(model).describe("休"), [own], model.p.plus_history)  # it was trained on none
+        assert model.lm1.template.for_stories(about, [["Rhyme."]]) == ["Story for rest: person, tree.\nRhyme."]
 
 
 def test_a_run_is_set_aside_whole_and_still_opens(old, small, tmp_path, monkeypatch):

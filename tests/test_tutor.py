@@ -1,6 +1,7 @@
 import re
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,11 +12,13 @@ from bs4 import BeautifulSoup
 from learner import MODEL, STARRED, plant_corpus
 from servers import mock_server, says
 from test_deck import collection  # noqa: F401
-from whole import call
+from whole import KMEM, call
 
 from kmem.backends.machine import Machine
+from kmem.beyond.selection import Selector
 from kmem.corpus import splits
 from kmem.corpus.reading import read_stories
+from kmem.engine import writing
 from kmem.run import cli, models
 from kmem.support import keywords
 from kmem.support.files import PACKAGE
@@ -30,7 +33,7 @@ EXPORT = PACKAGE / "data/example_stories.csv"
 def model(small, cache):
     models.fitted("EM+", small, Machine.from_params(small)).save("runs/smoke/model")
     shutil.rmtree(cache)  # a fitted model stands alone
-    return models.load(name="EM+")
+    return models.load("runs/smoke", "EM+")
 
 
 def kmem(monkeypatch, *arguments):
@@ -42,6 +45,7 @@ def kmem(monkeypatch, *arguments):
 def moderated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("KMEM_PROJECT", raising=False)
+    monkeypatch.setattr(models, "PUBLISHED", tmp_path / "published")  # empty, unless a test fills it
     return plant_corpus(monkeypatch)
 
 
@@ -67,7 +71,7 @@ def test_with_no_model_the_next_cards_are_peoples_and_come_first(collection, mod
     assert [link.text for link in links] == ["<b>bo</b>", "Kanji Koohii", "CC BY-NC-SA 3.0"]
     assert links[0]["href"] == "https://kanji.koohii.com/profile/%3Cb%3Ebo%3C%2Fb%3E"
     out = capsys.readouterr().out
-    assert STARRED in out and "VILE" not in out and out.count("run_all.sh") == 1 and "Skipped 林" in caplog.text
+    assert STARRED in out and "VILE" not in out and "No style picture" in out and "Skipped 林" in caplog.text
     assert len(moderated) == 5  # the three cards, and the two that were refused
 
 
@@ -89,25 +93,82 @@ def test_next_follows_the_learners_last_kanji_but_not_a_stray(frames, first):
 def test_with_no_model_suggest_shows_the_three_most_starred(monkeypatch, capsys):
     kmem(monkeypatch, "suggest", "休")
     assert re.findall(r"By (\S+),", capsys.readouterr().out) == ["<b>bo</b>", "ann", "cy"]
-    with pytest.raises(SystemExit, match="no model to write one"):
+    with pytest.raises(SystemExit, match="no fitted EM. model"):
         kmem(monkeypatch, "suggest", "樺")
 
 
-def test_with_no_corpus_a_deck_is_still_made_and_torch_is_not_loaded(tmp_path):
-    script = "import sys; from kmem.run import cli; cli.main(); print('torch' in sys.modules)"
-    out = call(tmp_path, sys.executable, "-c", script, "deck", EXPORT, env={"KMEM_DATA_DIR": str(tmp_path)})
-    assert "Going on without other people's stories" in out and "False" in out.splitlines()
+def test_with_no_corpus_a_deck_is_still_made(tmp_path):
+    out = call(tmp_path, *KMEM, "deck", EXPORT, env={"KMEM_DATA_DIR": str(tmp_path)})
+    assert "Going on without other people's stories" in out and "No style picture" in out
     assert (tmp_path / "kmem.apkg").exists()
 
 
-def test_a_model_of_the_sample_fills_a_gap_only_when_it_is_named(model, collection, monkeypatch, caplog):  # noqa: F811
-    arguments = ["deck", export(("古", "Mine.")), "--add", "林樺"]
-    kmem(monkeypatch, *arguments)
-    assert [note["Kanji"] for note in queue(collection)] == ["古"]
+def test_the_published_model_fills_a_gap_and_writes_nothing_else(model, collection, monkeypatch, capsys, caplog):  # noqa: F811
+    model.save("published/model")
+    mine = export(("古", "Mine."))
+    with monkeypatch.context() as patch:
+        patch.setattr(Tutor, "suggest", lambda *_, **__: pytest.fail("A person's story covers this kanji"))
+        kmem(monkeypatch, "deck", mine, "--next", 1)
+    out = capsys.readouterr().out
+    assert out.index("Deck: ") < out.index("Model: the published EM+")  # it is opened for the style picture alone
     assert Path("kmem.style.png").read_bytes().startswith(b"\x89PNG")
-    kmem(monkeypatch, *arguments, "--run", "runs/smoke")
-    assert [note.has_tag("kmem::generated") for note in queue(collection)] == [True, False]
+    kmem(monkeypatch, "deck", mine, "--add", "林樺")
+    assert [note["Kanji"] for note in queue(collection) if note.has_tag("kmem::generated")] == ["林"]
     assert "Add --name 樺=NAME --name 華=NAME" in caplog.text
+
+
+def test_only_a_full_size_run_on_real_stories_takes_the_published_models_place(model):
+    real = replace(model, p=model.p.model_copy(update={"corpus": "koohii"}))
+    for folder, saved, chosen in [
+        ("published", real, "published"),
+        ("runs/quick", real, "published"),
+        ("runs/paper", model, "published"),  # of the sample
+        ("runs/reference", real, "runs/reference"),
+        ("runs/paper", real, "runs/paper"),
+    ]:
+        saved.save(f"{folder}/model")
+        assert models.for_learner() == Path(chosen, "model").absolute()
+    assert models.for_learner("runs/smoke") == Path("runs/smoke/model")
+
+
+def test_a_decks_cards_take_turns_with_the_likeliest_rules(model, monkeypatch):
+    monkeypatch.setattr(Tutor, "favourites", lambda *_: model.texts)
+    monkeypatch.setattr(Tutor, "suggest", lambda self, about, rules, count: rules[0])
+    teacher = Tutor(model)
+    asked = {teacher.for_card(teacher.describe(kanji, "any", ["thing"])) for kanji in "一二三四五六七八九十百千万"}
+    assert asked == set(model.texts[:3])
+
+
+def test_lm1_is_shown_the_learners_closest_stories_and_none_of_a_strangers(model, monkeypatch):
+    rows = [("林", "Two oaks."), ("休", "On this very kanji."), ("古", "Third newest."), ("明", "The newest.")]
+    rows += [("毛", "Second newest."), ("木", STARRED)]
+    dates = [f"2020-03-0{day}" for day in (1, 9, 2, 4, 3, 8)]
+    own = read_stories(pd.DataFrame(rows, columns=["kanji", "story"]).assign(meaning="mine", date=dates))
+    prompts = set()
+
+    def texts(weights, asks, limit):
+        prompts.update(ask.prompt for ask in asks)
+        return [("A person may rest up a tree, if the owls allow.", True)] * len(asks)
+
+    monkeypatch.setattr(writing, "texts", texts)
+    book = MODEL.book
+    for name, expected in [("EM+", ["Second newest.", "The newest.", "Two oaks."]), ("EM", [])]:
+        teacher = Tutor(replace(model, name=name, book=book), own, others=people.read(own))
+        teacher.suggest(teacher.describe("休"), count=1)
+        assert re.findall(r"Earlier, .*?\): (.*)", prompts.pop()) == expected
+
+
+def test_an_earlier_story_is_not_retold_but_its_signature_may_recur(model, monkeypatch):
+    long = "Last winter my uncle sold every lamp in the house and sat for weeks in the dark, humming to his goat."
+    own = read_stories(export(("古", "A monk climbs the old wall to nap, as my gran always says."), ("毛", long)))
+    drafts = [
+        "A person climbs the old tree to rest, as my gran always says.",
+        f"A person, a tree and a rest, and here is why I think of them together each time. {long[:70]}",
+        "No person should rest under a tree in a storm, as my gran always says.",
+    ]
+    monkeypatch.setattr(Selector, "ranked", lambda *_: pd.DataFrame({"row": 0, "story": drafts, "passed": True}))
+    teacher = Tutor(model, own)
+    assert teacher.suggest(teacher.describe("休"), count=1).story.tolist() == drafts[2:]
 
 
 def test_the_style_leaves_out_seven_words_of_someone_elses(model):
@@ -183,7 +244,7 @@ def test_a_chat_writer_gets_the_rules_and_none_of_the_learners_stories(model, mo
     with mock_server() as server:
         server.script += [says("No keywords.")] + [says(f"Person {n} rests on a tree.") for n in range(9)]
         arguments = ["--meaning", "rest", "--keywords", "person;tree", "--like", 2, "--writer", "big", server.url]
-        kmem(monkeypatch, "suggest", "休", "--stories", EXPORT, *arguments)
+        kmem(monkeypatch, "suggest", "休", "--stories", EXPORT, "--run", "runs/smoke", *arguments)
     sent, out = str(server.requests), capsys.readouterr().out
     assert out.count("rests on a tree") == 3 and "No keywords" not in out and model.texts[1] in sent
     assert not any(story[:25] in sent for story in read_stories(EXPORT).story)

@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from kmem.backends.chat import UNFINISHED, Chat
-from kmem.beyond import plus
+from kmem.beyond import history, plus
 from kmem.model import Model
 from kmem.prompts import Template
 from kmem.support import keywords
 from kmem.support.errors import KmemError
 from kmem.tutor import people, style
-from kmem.tutor.echoes import echoes
+from kmem.tutor.echoes import echoes, retells
 from kmem.tutor.naming import NO_STORIES, Names
 from kmem.tutor.style import Style
 
+OFFERED = 3  # stories for a kanji
 CANDIDATES = 6  # for each story offered, in each round
 ROUNDS = 4
 MOST_GUIDANCE = 2.0  # with more, a story talks about its rule
@@ -34,15 +35,20 @@ class Tutor:
     others: pd.DataFrame = field(default_factory=lambda: people.NOBODY)  # see `people.read`
 
     @cached_property
+    def theirs(self) -> pd.DataFrame:
+        """The learner's stories, oldest first, less those that they have from other people."""
+        own = self.own.drop(people.sharing(self.own, self.others).index)
+        if "date" in own:
+            own = own.sort_values("date", kind="stable", na_position="first")
+        return own.assign(keywords=[self.model.keywords(k) or words for k, words in zip(own.kanji, own.keywords)])
+
+    @cached_property
     def style(self) -> Style:
-        """Of the learner's stories, less those that they have from other people."""
-        copied = people.sharing(self.own, self.others)
-        own = self.own.drop(copied.index)
-        described = [self.model.keywords(k) or words for k, words in zip(own.kanji, own.keywords)]
-        found = style.style(self.model, own.assign(keywords=described), self.liked)
-        if copied.empty:
+        found = style.style(self.model, self.theirs, self.liked)
+        copied = len(self.own) - len(self.theirs)
+        if not copied:
             return found
-        aside = f"Set aside for sharing {people.COPY_WORDS} words in a row with someone else's story: {len(copied):,}."
+        aside = f"Set aside for sharing {people.COPY_WORDS} words in a row with someone else's story: {copied:,}."
         return replace(found, summary=f"{found.summary} {aside}")
 
     @cached_property
@@ -59,13 +65,20 @@ class Tutor:
         logits = self.style.h + self.model.traits.of_kanji([kanji])[0]
         return [self.model.texts[k] for k in np.argsort(-logits, kind="stable")]
 
+    def for_card(self, about: pd.DataFrame) -> pd.DataFrame:
+        """One of the stories that `suggest` offers. Which one turns on the kanji, so that a deck's rules vary."""
+        if self.liked:
+            return self.suggest(about, count=1)
+        rules = self.favourites(about.kanji[0])[:OFFERED]
+        return self.suggest(about, [rules[ord(about.kanji[0][0]) % len(rules)]], count=1)
+
     def suggest(
-        self, about: pd.DataFrame, rules: Sequence[str] | None = None, count: int = 3, seed: int = 0
+        self, about: pd.DataFrame, rules: Sequence[str] | None = None, count: int = OFFERED, seed: int = 0
     ) -> pd.DataFrame:
         """Different stories that name the meaning and every keyword, each with the `rules` asked of it.
 
-        Given no rules, each story takes one of the learner's favourites. None echoes the prompt or a rule.
-        Fewer come back only if the writer fails in every round.
+        Given no rules, each story takes one of the learner's favourites. None echoes the prompt or a rule, or
+        retells an earlier story. Fewer come back only if the writer fails in every round.
         """
         if rules is None and not self.liked:
             pool = self.favourites(about.kanji[0])
@@ -91,7 +104,7 @@ class Tutor:
         return table.assign(story=[found[n] for n in sorted(found)], rules=[asked[n] for n in sorted(found)])
 
     def _drafts(self, rows: pd.DataFrame, asked: list[list[str]], seed: int, attempt: int) -> list[tuple[int, str]]:
-        """(row, story) for every draft that names all its words, best first."""
+        """(row, story) for every draft that names all its words, best first. Only LM1 sees the learner's stories."""
         p = self.model.p
         turn = seed * ROUNDS + attempt
         if self.writer:
@@ -109,5 +122,10 @@ class Tutor:
             "nudge": p.nudge + 2 * attempt,
             "guidance": min(p.guidance, MOST_GUIDANCE) / (1 + attempt),
         }
+        most = p.plus_history if self.model.name == "EM+" else 0  # EM was never shown a learner's other stories
+        earlier = history.shown(rows.head(1), [self.theirs], most).earlier.item()  # every row is the same kanji
+        rows = rows.assign(earlier=[earlier] * len(rows))
         table = plus.keyless_selector(self.model, **settings).ranked(self.model.lm1, rows, asked)
-        return list(zip(table.row[table.passed], table.story[table.passed]))
+        passed = table[table.passed]
+        quoted = [shown["story"] for shown in earlier]
+        return [(row, story) for row, story in zip(passed.row, passed.story) if not retells(story, quoted)]
