@@ -18,7 +18,7 @@ from kmem.backends.machine import Machine
 from kmem.beyond.selection import Selector
 from kmem.corpus import splits
 from kmem.corpus.reading import read_stories
-from kmem.engine import writing
+from kmem.engine import loading, writing
 from kmem.run import cli, models
 from kmem.support import keywords
 from kmem.support.files import PACKAGE
@@ -107,7 +107,7 @@ def test_the_published_model_fills_a_gap_and_writes_nothing_else(model, collecti
     model.save("published/model")
     mine = export(("古", "Mine."))
     with monkeypatch.context() as patch:
-        patch.setattr(Tutor, "suggest", lambda *_, **__: pytest.fail("A person's story covers this kanji"))
+        patch.setattr(loading, "load", lambda *_: pytest.fail("LM1 was loaded, with no gap to fill"))
         kmem(monkeypatch, "deck", mine, "--next", 1)
     out = capsys.readouterr().out
     assert out.index("Deck: ") < out.index("Model: the published EM+")  # it is opened for the style picture alone
@@ -154,7 +154,7 @@ def test_lm1_is_shown_the_learners_closest_stories_and_none_of_a_strangers(model
     book = MODEL.book
     for name, expected in [("EM+", ["Second newest.", "The newest.", "Two oaks."]), ("EM", [])]:
         teacher = Tutor(replace(model, name=name, book=book), own, others=people.read(own))
-        teacher.suggest(teacher.describe("休"), count=1)
+        teacher.suggest(teacher.describe("休", "rest", ["person", "tree"]), count=1)
         assert re.findall(r"Earlier, .*?\): (.*)", prompts.pop()) == expected
 
 

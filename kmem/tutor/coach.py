@@ -70,8 +70,13 @@ class Coach:
         self.draft.observe(lambda _: self._guarded(self.describe), "value")
         labels = [f"<b>{html.escape(rule)}</b> {html.escape(style.question(rule))}" for rule in self.rules]
         self.ticks = [w.Checkbox(description=label, description_allow_html=True, indent=False) for label in labels]
-        self.picture, self.hint, self.feedback, self.status = w.HTML(), w.HTML(), w.HTML(), w.HTML()
-        self.parts, self.offers, self.stories = w.VBox(), w.VBox(), w.VBox()
+        self.picture = w.HTML()
+        self.hint = w.HTML()
+        self.feedback = w.HTML()
+        self.status = w.HTML()
+        self.parts = w.VBox()
+        self.offers = w.VBox()
+        self.stories = w.VBox()
         self.choices = w.HBox(layout=w.Layout(flex_flow="row wrap"))
         self.work = w.VBox(
             [
