@@ -117,7 +117,9 @@ class Scoreboard:
         runs = {seed: {name: measures[f"{name}, seed {seed}"] for name in names} for seed in seeds[1:]}
         runs = {seeds[0]: {name: measures[name] for name in names}} | runs
         runs = {seed: {name: {key: run[name][key] for key in BY_SEED} for name in names} for seed, run in runs.items()}
-        together = {name: {key: np.sum([run[name][key] for run in runs.values()], 0) for key in BY_SEED} for name in names}
+        together = {
+            name: {key: np.sum([run[name][key] for run in runs.values()], 0) for key in BY_SEED} for name in names
+        }
         pooled = self.differences(together, pairs).set_index(["row", "metric"])
         each = {seed: self.differences(run, pairs) for seed, run in runs.items()}
         for key, values in pd.concat(each).groupby(["row", "metric"]).value:
