@@ -69,6 +69,7 @@ class Params(Hardware):
     block_stories: int = _param(500, "Their most shared kanji are taken until it has this many stories.", ge=30)
     train_stories: int = _param(0, "Thin training, by kanji, to about this many stories. 0: all.", ge=0)
     evaluate_on: Literal["test", "validation"] = _param("test", "Whose stories are scored. Tune on validation.")
+    seen_kanji: bool = _param(False, "Keep only the held-out stories whose kanji has a training story.")
     half: int = _param(0, "Score every other held-out learner only: 1 or 2. 0: all.", ge=0, le=2)
     held_out_stories: int = _param(0, "Keep so many of each held-out learner's stories, the earliest. 0: all.", ge=0)
 

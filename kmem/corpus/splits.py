@@ -179,6 +179,9 @@ def load(p: Params, machine: Machine, source: Source | None = None) -> Data:
     clean = clean.drop(unread.index[toxic(p, machine, unread.story.tolist())])
     stories, history = (t[t.index.isin(clean.index)] for t in (stories, history))
     steps["Not toxic" if p.moderation != "none" else "Not moderated"] = stories
+    if p.seen_kanji:
+        trained = stories.kanji[stories.split == "train"]
+        stories = steps["On kanji that training has"] = stories[stories.kanji.isin(trained)]
     if p.held_out_stories:
         early = in_order(stories).groupby("learner").cumcount().loc[stories.index] < p.held_out_stories
         stories = steps["Held-out learners' earliest"] = stories[early | (stories.split == "train")]
