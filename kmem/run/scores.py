@@ -26,16 +26,22 @@ NARROW = "no intervals, since a run with no `scores` folder may be 0.1.0's, whos
 CHANGEABLE = {"judge", "judge_url", "judge_tokens", "judge_stories", *Hardware.model_fields} - {"precision"}
 
 
-def contents(data: Data, rows: Rows, measures: Measures) -> dict[str, bytes]:
-    """The files of a run's `scores/` folder."""
+def contents(data: Data, rows: Rows, measures: Measures, part: str = "") -> dict[str, bytes]:
+    """The files of a run's `scores/` folder. A later notebook's rows are a `part`, with file names of its own."""
     by_story = {
         (row, metric): pd.DataFrame(measure, data.held_out.index, ["above", "below"])
         for row, own in measures.items()
         for metric, measure in own.items()
     }
-    written = pd.concat({row: table[["text", "asked"]] for row, table in rows.items()}, names=["row", "id"])
-    tables = data.held_out, data.train, written, pd.concat(by_story, names=["row", "metric", "id"])
-    return {f"scores/{name}.parquet": table.to_parquet() for name, table in zip(TABLES, tables, strict=True)}
+    tables = {
+        "written": pd.concat({row: table[["text", "asked"]] for row, table in rows.items()}, names=["row", "id"]),
+        "measures": pd.concat(by_story, names=["row", "metric", "id"]),
+    }
+    if part:
+        tables = {f"{part}_{name}": table for name, table in tables.items()}
+    else:
+        tables |= {"held_out": data.held_out, "train": data.train}
+    return {f"scores/{name}.parquet": table.to_parquet() for name, table in tables.items()}
 
 
 def _open(run: Path) -> tuple[Params, dict[str, pd.DataFrame]]:
