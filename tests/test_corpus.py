@@ -44,7 +44,6 @@ def test_the_subsample_takes_fixed_intervals():
 def test_no_held_out_learner_is_in_any_training_story(values, machine):
     data = splits.load(resolve({"corpus": "sample", "moderation": "none"} | values), machine)
     train, validation, test = (set(t.learner) for t in (data.train, data.validation, data.test))
-    assert set(data.train.learner) <= train
     assert len(train | validation | test) == len(train) + len(validation) + len(test)
     first = splits.split(splits.read("sample", machine.store), splits.PAPER_ROUND)
     assert not set(first[first.split == "test"].learner) & (train | validation)
@@ -66,6 +65,31 @@ def test_held_out_learners_keep_their_earliest_stories_and_training_keeps_all(sm
     for every, kept in ((whole.validation, few.validation), (whole.test, few.test)):
         earliest = [n for _, own in every.groupby("learner") for n in own.sort_values("date", kind="stable").index[:2]]
         assert kept.index.tolist() == sorted(earliest)
+
+
+def test_the_two_halves_share_out_the_scored_learners_and_change_nothing_else(small, machine):
+    p = small.model_copy(update={"moderation": "none", "block_learners": 0})
+    whole, first, second = (splits.load(p.model_copy(update={"half": half}), machine) for half in (0, 1, 2))
+    assert pd.concat([first.held_out, second.held_out]).sort_index().equals(whole.held_out)
+    assert set(first.held_out.learner).isdisjoint(second.held_out.learner)
+    assert first.held_out.learner.nunique() - second.held_out.learner.nunique() in (0, 1)
+    assert second.train.equals(whole.train) and second.validation.equals(whole.validation)
+
+
+def test_seen_kanji_drops_just_the_held_out_stories_on_kanji_that_training_lacks(small, machine):
+    p = small.model_copy(update={"moderation": "none", "block_learners": 0, "train_stories": 200})
+    whole = splits.load(p, machine)
+    seen = splits.load(p.model_copy(update={"seen_kanji": True}), machine)
+    assert seen.train.equals(whole.train)
+    for every, kept in ((whole.validation, seen.validation), (whole.held_out, seen.held_out)):
+        assert 0 < len(kept) < len(every)
+        assert kept.equals(every[every.kanji.isin(whole.train.kanji)])
+
+
+@pytest.mark.parametrize(("size", "kept"), [(0, 24), (1, 8), (9, 16)])
+def test_thinning_keeps_whole_kanji_and_zero_keeps_all(size, kept):
+    thinned = splits.thin(splits.split(table([3] * 10), splits.PAPER_ROUND), size)
+    assert thinned.split.value_counts().to_dict() == {"train": kept, "validation": 3, "test": 3}
 
 
 def test_the_example_is_the_story_before_by_date_then_frame():

@@ -168,5 +168,5 @@ def test_a_failed_download_shows_its_cause(site, monkeypatch):
 
 def test_a_luar_that_cannot_be_downloaded_is_a_reason(site, machine):
     site.refused[SHARDS[0]] = 403, {}
-    reasons = Scorer(Params(luar_crud=NAME, luar_mud="someone/else"), machine, None, None).not_run
+    reasons = Scorer(Params(luar_crud=NAME, luar_mud="someone/else"), machine, None).not_run
     assert "403" in reasons["luar_crud"] and "Not Found" in reasons["luar_mud"]

@@ -179,7 +179,7 @@ def test_a_failure_while_embedding_leaves_empty_cells_with_the_reason(small, mac
     monkeypatch.setattr(luar, "_tokenizer", short_of_memory)
     stories = splits.read("sample", machine.store).head(3)
     rows = {"SFT": writers.table(stories, ["One story."] * 3), "EM": writers.table(stories, ["Another story."] * 3)}
-    scorer = Scorer(small.model_copy(update={"luar_mud": tiny}), machine, stories, stories)
+    scorer = Scorer(small.model_copy(update={"luar_mud": tiny}), machine, stories)
     measures = scorer.against(pd.Series("A short story.", stories.index), stories, rows)
     table = Scoreboard(stories, 100, 0).as_in_paper(measures, list(rows), scorer)
     cells = table[table.metric == "luar_mud"]

@@ -24,7 +24,7 @@ def asked(small, tmp_path, monkeypatch):
     """The held-out table of a run in `one/`, and of its twin in `two/`, with the learners' own stories as `text`."""
     monkeypatch.chdir(tmp_path)
     stories = kmem.read_stories(splits.SAMPLE).head(3).assign(kanji=["-ung", "'tis", "休"])
-    data = splits.Data(*[stories] * 8)
+    data = splits.Data(*[stories] * 7)
     measures = dict.fromkeys(("SFT", "EM"), {"rouge1": np.array([[1.0, 4.0]] * 3)})
     written = scores.contents(data, {"SFT": writers.table(stories, ["A story."] * 3)}, measures)
     written["run.json"] = json.dumps({"parameters": small.model_dump(exclude=ASIDE)})
@@ -40,6 +40,13 @@ def test_words_that_the_csv_escaped_are_scored_and_the_notes_say_what_is_lacking
     table = kmem.score(asked, "one").query("metric == 'rouge1'")
     assert table.value.tolist() == [1, 0.75]
     assert set(table.note) == {f"{intervals.NO_INTERVAL}; {SAMPLE_MARK}"}
+
+
+def test_a_later_notebooks_scores_replace_none_of_the_first(asked):
+    data = splits.Data(*[asked] * 7)
+    rows = {"EM+": writers.table(asked, ["A story."] * 3)}
+    later = scores.contents(data, rows, {"EM+": {"rouge1": np.ones((3, 2))}}, "beyond")
+    assert list(later) == ["scores/beyond_written.parquet", "scores/beyond_measures.parquet"]
 
 
 def test_predictions_without_text_and_settings_that_would_be_ignored_are_refused(asked):

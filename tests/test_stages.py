@@ -61,7 +61,6 @@ def changes(tmp_path, hub):
     return {
         "corpus": (str(tmp_path / "edited.csv"), DATA),
         "subsample": (0.5, DATA),
-        "min_stories": (9, {"data"}),  # the block keeps its learners
         "block_learners": (12, DATA),
         "block_stories": (40, DATA),
         "train_stories": (20, DATA),
@@ -122,6 +121,8 @@ ELSEWHERE = {"lm2", "moderation_url", "freeze_rules"}  # in test_chat.py and tes
 NO_STAGE = {
     "profile": "quick",
     "hints": True,
+    "min_stories": 9,
+    "seen_kanji": True,
     "toxicity": 0.6,
     "subject": "word",
     "lm2_url": "http://127.0.0.1:9/v1",

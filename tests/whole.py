@@ -44,8 +44,6 @@ def assert_complete(run):
     assert summary(run)["notebooks"] == NOTEBOOKS
     expected = [f"tables/table_{n:02}.{kind}" for n in range(1, 14) for kind in ("csv", "tex")]
     expected += [f"figures/figure_0{n}.{kind}" for n in range(1, 5) for kind in ("png", "pdf")]
-    assert not [
-        name
-        for name in [*expected, "tables/beyond.csv", "tables/held_out.csv", "report.html"]
-        if not Path(run, name).exists()
-    ]
+    expected += [f"tables/{name}.csv" for name in ("held_out", "seeds", "beyond", "medians", "steering", "planted")]
+    expected += ["scores/written.parquet", "scores/beyond_written.parquet", "report.html"]
+    assert not [name for name in expected if not Path(run, name).exists()]
