@@ -15,7 +15,7 @@ from test_lab import lab
 from whole import ROOT
 
 import kmem
-from kmem.evaluation.scoreboard import Scoreboard
+from kmem.evaluation.scoreboard import BY_SEED, Scoreboard
 from kmem.output import figures, tables
 from kmem.run import preflight
 
@@ -33,7 +33,7 @@ def finish(run, gains, rules=RULES):
     """The report, when each learner has one story, on which EM is ahead of SFT by their gain."""
     stories = pd.DataFrame({"learner": [f"learner {n}" for n in range(len(gains))]})
     scores = {"SFT": np.zeros(len(gains)), "EM": np.array(gains)}
-    measures = {row: {"bertscore_f1": np.c_[own, np.ones(len(gains))]} for row, own in scores.items()}
+    measures = {row: dict.fromkeys(BY_SEED, np.c_[own, np.ones(len(gains))]) for row, own in scores.items()}
     fitted = pd.DataFrame({"text": rules, "share": 0.3, "fit": 0.62, "fit_elsewhere": 0.17})
     fitted.loc[0, "fit"] = np.nan  # no story was given this rule
     fitted.index = pd.RangeIndex(1, len(rules) + 1, name="rule")
@@ -41,12 +41,14 @@ def finish(run, gains, rules=RULES):
         "run": run,
         "tables": tables,
         "stories": stories,
-        "gains": Scoreboard(stories, 200, 0).differences(measures, [("EM", "SFT")]),
+        "seeds": [0],
+        "verdict": Scoreboard(stories, 200, 0).over_seeds(measures, [("EM", "SFT")], [0]),
         "model": SimpleNamespace(rules=fitted, fit=True, lm2_name="catalogue"),
         "scorer": SimpleNamespace(not_run={"luar_crud": "no weights"}),
     }
     cells = nbformat.read(ROOT / "notebooks/04_eval.ipynb", 4).cells
-    exec(next(cell.source for cell in cells if "run.finish(" in cell.source), names)
+    [last] = [cell.source for cell in cells if "run.finish(" in cell.source]
+    exec(last[last.index("run.finish(") :], names)
     return (run.folder.path / "report.html").read_text(encoding="utf-8")
 
 
@@ -71,6 +73,12 @@ def test_the_report_opens_with_the_verdict(run, gains, verdict, figure):
     assert f"On {len(gains)} test learners, EM minus SFT in BERTScore F1 is {figure}" in said
     assert "The paper reports +0.016" in said
     assert f"{RULES[0]}–17%" in said and f"{RULES[-1]}62%17%" in said
+
+
+def test_the_verdict_says_when_it_covers_several_seeds(run):
+    assert "seeds" not in opening(finish(run, [0.1]))
+    run.finish(learners=8, seeds=3, claim={"value": 0.03, "low": 0.02, "high": 0.04, "published": 0.016})
+    assert "8 test learners, over 3 seeds, EM" in opening((run.folder.path / "report.html").read_text(encoding="utf-8"))
 
 
 def test_an_unfinished_run_has_a_report_with_no_verdict(run):
