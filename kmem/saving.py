@@ -1,7 +1,4 @@
-"""A fitted model as a folder. `model.json` is written last, and lists the other files with their checksums.
-
-A published model's stories are only row numbers of the Koohii corpus, and its book is empty. Loading fills in both.
-"""
+"""A fitted model as a folder. `model.json` is written last, and lists the other files with their checksums."""
 
 import hashlib
 import json
@@ -19,14 +16,12 @@ from safetensors.numpy import load_file
 from safetensors.numpy import save as safetensors
 
 from kmem.backends.machine import Machine
-from kmem.corpus import splits
 from kmem.engine.loading import Adapter, Lora
 from kmem.lm1 import LM1
 from kmem.model import Model, Pass
 from kmem.params import ASIDE, FILES, Params, stored
 from kmem.support import files
 from kmem.support.errors import KmemError
-from kmem.support.store import Store
 from kmem.traits import Traits
 
 FORMAT = 2
@@ -182,8 +177,6 @@ def load(folder: Path, machine: Machine, kinds: dict[str, type[Model]]) -> Model
             raise _damaged(folder)
     except (OSError, ValueError, LookupError, SafetensorError):
         raise _damaged(folder) from None
-    if "story" not in stories:
-        stories, book = from_koohii(stories, machine.store)
     lm1 = LM1.from_params(p, machine).with_adapter(adapter)
     if record["format"] == 1:  # its template may ask for a field that no prompt has any more
         lm1 = replace(lm1, template=replace(lm1.template, text='{% set layout = "" %}' + lm1.template.text))
@@ -201,13 +194,6 @@ def load(folder: Path, machine: Machine, kinds: dict[str, type[Model]]) -> Model
         scores=arrays.get("scores"),
         fit=arrays.get("fit"),
     )
-
-
-def from_koohii(rows: pd.DataFrame, store: Store) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The corpus's stories at the index of `rows`, whose own columns win, and its book."""
-    corpus = splits.read("koohii", store).drop(columns="entry")
-    book = corpus.drop_duplicates("kanji").set_index("kanji")[["meaning", "keywords"]]
-    return corpus.reindex(rows.index).assign(**rows), book
 
 
 def _table(path: Path) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Installing as a stranger would, into an empty environment. These install what is committed."""
 
-import os
 import shutil
 import socket
 import sys
@@ -28,10 +27,6 @@ def test_an_installed_kmem_runs_smoke(tmp_path, tiny_hub, way):
             [source] = tmp_path.glob("kmem-*.whl")
         call(tmp_path, pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", source)
         shutil.rmtree(tmp_path / "clone")
-    if os.environ.get("KMEM_DATA_DIR"):
-        export = ROOT / "kmem/data/example_stories.csv"
-        said = call(elsewhere, tmp_path / "env/bin/kmem", "deck", export, "--next", 20)
-        assert "Model: the published EM+" in said and (elsewhere / "kmem.style.png").exists()
     call(elsewhere, tmp_path / "env/bin/kmem", "run", "smoke", env=tiny_hub)
     whole.assert_complete(elsewhere / "runs/smoke")
 

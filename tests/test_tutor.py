@@ -12,13 +12,13 @@ from bs4 import BeautifulSoup
 from learner import MODEL, STARRED, plant_corpus
 from servers import mock_server, says
 from test_deck import collection  # noqa: F401
-from whole import KMEM, call
+from whole import call
 
 from kmem.backends.machine import Machine
 from kmem.beyond.selection import Selector
 from kmem.corpus import splits
 from kmem.corpus.reading import read_stories
-from kmem.engine import loading, writing
+from kmem.engine import writing
 from kmem.run import cli, models
 from kmem.support import keywords
 from kmem.support.files import PACKAGE
@@ -33,7 +33,7 @@ EXPORT = PACKAGE / "data/example_stories.csv"
 def model(small, cache):
     models.fitted("EM+", small, Machine.from_params(small)).save("runs/smoke/model")
     shutil.rmtree(cache)  # a fitted model stands alone
-    return models.load("runs/smoke", "EM+")
+    return models.load(name="EM+")
 
 
 def kmem(monkeypatch, *arguments):
@@ -45,7 +45,6 @@ def kmem(monkeypatch, *arguments):
 def moderated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("KMEM_PROJECT", raising=False)
-    monkeypatch.setattr(models, "PUBLISHED", tmp_path / "published")  # empty, unless a test fills it
     return plant_corpus(monkeypatch)
 
 
@@ -71,7 +70,7 @@ def test_with_no_model_the_next_cards_are_peoples_and_come_first(collection, mod
     assert [link.text for link in links] == ["<b>bo</b>", "Kanji Koohii", "CC BY-NC-SA 3.0"]
     assert links[0]["href"] == "https://kanji.koohii.com/profile/%3Cb%3Ebo%3C%2Fb%3E"
     out = capsys.readouterr().out
-    assert STARRED in out and "VILE" not in out and "No style picture" in out and "Skipped 林" in caplog.text
+    assert STARRED in out and "VILE" not in out and out.count("run_all.sh") == 1 and "Skipped 林" in caplog.text
     assert len(moderated) == 5  # the three cards, and the two that were refused
 
 
@@ -93,42 +92,25 @@ def test_next_follows_the_learners_last_kanji_but_not_a_stray(frames, first):
 def test_with_no_model_suggest_shows_the_three_most_starred(monkeypatch, capsys):
     kmem(monkeypatch, "suggest", "休")
     assert re.findall(r"By (\S+),", capsys.readouterr().out) == ["<b>bo</b>", "ann", "cy"]
-    with pytest.raises(SystemExit, match="no fitted EM. model"):
+    with pytest.raises(SystemExit, match="no model to write one"):
         kmem(monkeypatch, "suggest", "樺")
 
 
-def test_with_no_corpus_a_deck_is_still_made(tmp_path):
-    out = call(tmp_path, *KMEM, "deck", EXPORT, env={"KMEM_DATA_DIR": str(tmp_path)})
-    assert "Going on without other people's stories" in out and "No style picture" in out
+def test_with_no_corpus_a_deck_is_still_made_and_torch_is_not_loaded(tmp_path):
+    script = "import sys; from kmem.run import cli; cli.main(); print('torch' in sys.modules)"
+    out = call(tmp_path, sys.executable, "-c", script, "deck", EXPORT, env={"KMEM_DATA_DIR": str(tmp_path)})
+    assert "Going on without other people's stories" in out and "False" in out.splitlines()
     assert (tmp_path / "kmem.apkg").exists()
 
 
-def test_the_published_model_fills_a_gap_and_writes_nothing_else(model, collection, monkeypatch, capsys, caplog):  # noqa: F811
-    model.save("published/model")
-    mine = export(("古", "Mine."))
-    with monkeypatch.context() as patch:
-        patch.setattr(loading, "load", lambda *_: pytest.fail("LM1 was loaded, with no gap to fill"))
-        kmem(monkeypatch, "deck", mine, "--next", 1)
-    out = capsys.readouterr().out
-    assert out.index("Deck: ") < out.index("Model: the published EM+")  # it is opened for the style picture alone
+def test_a_model_of_the_sample_fills_a_gap_only_when_it_is_named(model, collection, monkeypatch, caplog):  # noqa: F811
+    arguments = ["deck", export(("古", "Mine.")), "--add", "林樺"]
+    kmem(monkeypatch, *arguments)
+    assert [note["Kanji"] for note in queue(collection)] == ["古"]
     assert Path("kmem.style.png").read_bytes().startswith(b"\x89PNG")
-    kmem(monkeypatch, "deck", mine, "--add", "林樺")
-    assert [note["Kanji"] for note in queue(collection) if note.has_tag("kmem::generated")] == ["林"]
+    kmem(monkeypatch, *arguments, "--run", "runs/smoke")
+    assert [note.has_tag("kmem::generated") for note in queue(collection)] == [True, False]
     assert "Add --name 樺=NAME --name 華=NAME" in caplog.text
-
-
-def test_only_a_full_size_run_on_real_stories_takes_the_published_models_place(model):
-    real = replace(model, p=model.p.model_copy(update={"corpus": "koohii"}))
-    for folder, saved, chosen in [
-        ("published", real, "published"),
-        ("runs/quick", real, "published"),
-        ("runs/paper", model, "published"),  # of the sample
-        ("runs/reference", real, "runs/reference"),
-        ("runs/paper", real, "runs/paper"),
-    ]:
-        saved.save(f"{folder}/model")
-        assert models.for_learner() == Path(chosen, "model").absolute()
-    assert models.for_learner("runs/smoke") == Path("runs/smoke/model")
 
 
 def test_a_decks_cards_take_turns_with_the_likeliest_rules(model, monkeypatch):
@@ -244,7 +226,7 @@ def test_a_chat_writer_gets_the_rules_and_none_of_the_learners_stories(model, mo
     with mock_server() as server:
         server.script += [says("No keywords.")] + [says(f"Person {n} rests on a tree.") for n in range(9)]
         arguments = ["--meaning", "rest", "--keywords", "person;tree", "--like", 2, "--writer", "big", server.url]
-        kmem(monkeypatch, "suggest", "休", "--stories", EXPORT, "--run", "runs/smoke", *arguments)
+        kmem(monkeypatch, "suggest", "休", "--stories", EXPORT, *arguments)
     sent, out = str(server.requests), capsys.readouterr().out
     assert out.count("rests on a tree") == 3 and "No keywords" not in out and model.texts[1] in sent
     assert not any(story[:25] in sent for story in read_stories(EXPORT).story)

@@ -91,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     deck.set_defaults(act=partial(_lazily, "commands", "deck"))
 
     for command in (suggest, deck):
-        command.add_argument("--run", type=Path, help="use this run's model in place of the published one")
+        command.add_argument("--run", type=Path, help="the run whose model writes (default: the largest in runs/)")
         command.add_argument("--like", nargs="+", type=int, default=[], metavar="N", help="rule numbers to follow")
         command.add_argument("--name", action="append", default=[], metavar="PART=NAME", help="name a component")
         command.add_argument("--writer", nargs=2, metavar=("MODEL", "URL"), help="let a chat endpoint write")

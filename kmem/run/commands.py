@@ -1,9 +1,8 @@
-"""`kmem suggest` and `kmem deck`. Each loads the fitted model, and imports torch, only when it must."""
+"""`kmem suggest` and `kmem deck`. Both work without a fitted model, and import torch only for what needs it."""
 
 import logging
 import sys
 from argparse import Namespace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ import pandas as pd
 
 from kmem.corpus import glyphs, koohii
 from kmem.corpus.reading import read_stories
+from kmem.params import project
 from kmem.run import settings
 from kmem.support.errors import KmemError
 from kmem.tutor import adding, cards, kept, naming, people, picture
@@ -22,42 +22,37 @@ if TYPE_CHECKING:
     from kmem.tutor.suggestions import Tutor
 
 HOW = {"meaning": "--meaning WORD", "keywords": "--keywords 'A; B'"}
+NO_MODEL = "A style picture and model-written stories need a fitted model: `./run_all.sh` or `kmem run` makes one."
 
 
-class _Learner:
-    """A learner's stories and words, other people's stories, and a tutor."""
+def _learner(args: Namespace) -> tuple[Names, pd.DataFrame, "Tutor | None"]:
+    """The learner's stories and words, other people's stories, and a tutor if there is a model."""
+    logging.basicConfig(format="%(message)s")
+    own = read_stories(args.stories) if args.stories else naming.NO_STORIES
+    if args.stories and own.learner.nunique() > 1:
+        raise KmemError(f"{args.stories} has stories by {own.learner.nunique()} learners. Give yours alone.")
+    given = {part.strip(): name.strip() for part, _, name in (pair.partition("=") for pair in args.name)}
+    if not all(given.values()):
+        raise KmemError("--name takes a component and its name, as in --name 氵=water.")
+    others = people.read(own)
+    if not args.run and not any(project().glob("runs/**/model/model.json")):
+        print(NO_MODEL)
+        return Names(people.book(others), own, given), others, None
 
-    def __init__(self, args: Namespace) -> None:
-        logging.basicConfig(format="%(message)s")
-        self.args = args
-        self.own = read_stories(args.stories) if args.stories else naming.NO_STORIES
-        if args.stories and self.own.learner.nunique() > 1:
-            raise KmemError(f"{args.stories} has stories by {self.own.learner.nunique()} learners. Give yours alone.")
-        self.given = {part.strip(): name.strip() for part, _, name in (pair.partition("=") for pair in args.name)}
-        if not all(self.given.values()):
-            raise KmemError("--name takes a component and its name, as in --name 氵=water.")
-        self.others = people.read(self.own)
-        if args.run or args.like or args.writer:  # a mistake in these is reported before anything is written
-            self.names = self.tutor.naming
-        else:
-            self.names = Names(people.book(self.others), self.own, self.given)
+    from kmem.backends.chat import Chat
+    from kmem.run import models
+    from kmem.tutor.suggestions import Tutor
 
-    @cached_property
-    def tutor(self) -> "Tutor":
-        from kmem.backends.chat import Chat
-        from kmem.run import models
-        from kmem.tutor.suggestions import Tutor
-
-        folder = models.for_learner(self.args.run)
-        model = models.load(folder)
-        source = "the published EM+" if folder.is_relative_to(models.PUBLISHED) else folder
-        sample = ", fitted on the model-written sample" if model.p.corpus == "sample" else ""
-        print(f"\nModel: {source}{sample}")
-        writer = None
-        if self.args.writer:
-            name, url = self.args.writer
-            writer = Chat.from_params(settings.resolve({"lm2": name, "lm2_url": url}), model.lm1.machine)
-        return Tutor(model, self.own, model.named(self.args.like), self.given, writer, self.others)
+    folder = models.find(args.run, "EM+")
+    model = models.load(folder)
+    sample = ", fitted on the model-written sample" if model.p.corpus == "sample" else ""
+    print(f"Model: {args.run or folder.parent}{sample}")
+    writer = None
+    if args.writer:
+        name, url = args.writer
+        writer = Chat.from_params(settings.resolve({"lm2": name, "lm2_url": url}), model.lm1.machine)
+    teacher = Tutor(model, own, model.named(args.like), given, writer, others)
+    return teacher.naming, others, teacher
 
 
 def _show(offers: list[Card]) -> None:
@@ -86,12 +81,15 @@ def _describe(args: Namespace, names: Names) -> pd.DataFrame:
 
 
 def suggest(args: Namespace) -> None:
-    learner = _Learner(args)
-    starred = people.most_starred(learner.others, [args.kanji], 3)
+    names, others, teacher = _learner(args)
+    starred = people.most_starred(others, [args.kanji], 3)
+    if starred.empty and not teacher:
+        raise KmemError(f"There is no one's story to offer for {args.kanji}, and no model to write one.")
     _show(kept.offer(kept.file(), starred))
+    if not teacher:
+        return
     try:
-        teacher = learner.tutor
-        about = _describe(args, teacher.naming)
+        about = _describe(args, names)
         written = teacher.suggest(about, seed=args.seed)
     except KmemError as error:
         if starred.empty:
@@ -99,7 +97,7 @@ def suggest(args: Namespace) -> None:
         print(f"\nNo model-written stories: {error}")
         return
     print(f"\n{about.kanji[0]}  {about.meaning[0]}: {' + '.join(about.keywords[0])}")
-    if not teacher.naming.listed(about.kanji[0]) and not args.keywords:
+    if not names.listed(about.kanji[0]) and not args.keywords:
         print(glyphs.CREDIT)
     for n, row in enumerate(kept.offer(kept.file(), written)):
         rules = " ".join(f"({teacher.model.texts.index(rule) + 1}) {rule}" for rule in row.rules)
@@ -132,25 +130,26 @@ def deck(args: Namespace) -> None:
     png = args.output.with_suffix(".style.png")
     check_replaceable(args.output)
     picture.check_replaceable(png)
-    learner = _Learner(args)
-    taken.update(learner.own.kanji)
+    names, others, teacher = _learner(args)
+    taken.update(names.own.kanji)
 
-    book = people.book(learner.others)
+    book = people.book(others)
     wanted = adding.named(args.add, book)
     if already := [kanji for kanji in wanted if kanji in taken]:
         print(f"You have a story already for {' '.join(already)}.")
     if args.next:
-        wanted += adding.following(learner.own, book, taken, args.next)
+        wanted += adding.following(names.own, book, taken, args.next)
     wanted = [kanji for kanji in dict.fromkeys(wanted) if kanji not in taken]
-    new = adding.new_cards(wanted, learner.names, learner.others, saved, lambda about: learner.tutor.for_card(about))
+    write = teacher.for_card if teacher else None
+    if wanted and teacher and teacher.model.p.corpus == "sample" and not (args.run or args.writer):
+        print("It writes no card unless you name it with --run. `./run_all.sh` or `kmem run` fits a real one.")
+        write = None
+    new = adding.new_cards(wanted, names, others, saved, write)
 
-    notes = cards.for_deck(learner.names, saved, new)
+    notes = cards.for_deck(names, saved, new)
     write_deck(notes, args.output)
     _show(new)
     kinds = ", ".join(f"{count:,} {source}" for source, count in notes.source.value_counts().items())
     print(f"Deck: {args.output} ({kinds})")
-    if args.stories or args.like:
-        try:
-            _style(learner.tutor, png)
-        except KmemError as error:
-            print(f"No style picture: {error}")
+    if teacher:
+        _style(teacher, png)

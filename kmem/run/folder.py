@@ -56,7 +56,6 @@ def _fingerprint(p: Params) -> str:
 
     paths = [path for path in sorted(files.PACKAGE.rglob("[!.]*")) if path.is_file() and path.suffix != ".pyc"]
     paths = [path for path in paths if ".ipynb_checkpoints" not in path.parts]
-    paths = [path for path in paths if not path.is_relative_to(files.PACKAGE / "data/models")]  # a run makes these
     for name in sorted(FILES.keys() - ASIDE):
         if getattr(p, name) not in FILES[name]:
             named = Path(getattr(p, name))

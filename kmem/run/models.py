@@ -1,5 +1,6 @@
 """Fitting a model, finding one that was fitted, and labelling: `kmem.fit`, `kmem.load` and `kmem.label`."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,11 @@ from kmem.model import Model
 from kmem.params import Hardware, Params, project, stored
 from kmem.run import settings
 from kmem.support.errors import KmemError
-from kmem.support.files import PACKAGE
 from kmem.support.store import Store
 
 FOLDERS = {"EM": "em_model", "EM+": "model"}  # in a run
 KINDS: dict[str, type[Model]] = {"EM": Model, "EM+": plus.Plus}
-PUBLISHED = PACKAGE / "data/models"  # laid out as a run is
-FULL_SIZE = ["paper", "reference"]  # the profiles that are no smaller than the published run
+LARGEST_FIRST = ["paper", "reference", "quick"]
 
 
 def fitted(name: str, p: Params, machine: Machine, source: splits.Source | None = None) -> Model:
@@ -57,37 +56,37 @@ def fit(stories: splits.Source, method: str = "EM", **parameters: Any) -> Model:
     return fitted(method, p, machine, source)
 
 
-def find(run: str | Path, name: str) -> Path:
-    """A model's own folder: the one given, or the one in the run given."""
+def find(run: str | Path | None, name: str) -> Path:
+    """A model's own folder: the one given, or in the run given, else in the largest or latest run in `runs/`."""
     _check_name(name)
-    path = Path(run).expanduser()
-    for place in (path / FOLDERS[name], path):
-        if (place / saving.RECORD).exists():
-            return place
-    if (path / FOLDERS["EM+"] / saving.RECORD).exists():
-        raise KmemError(f"{path} holds only EM+. Ask for that by name, or run it again to fit EM too.")
-    if earlier := sorted(path.glob(f"earlier/*/{FOLDERS[name]}/{saving.RECORD}")):
-        raise KmemError(f"{path} has not fitted {name} yet. An earlier run's is in {earlier[-1].parents[1]}.")
-    raise KmemError(f"There is no fitted {name} model in {path}. Name a finished run, or none for the published model.")
-
-
-def for_learner(run: str | Path | None = None) -> Path:
-    """The folder of the model that tutors: that of the run given, else of a full-size run here, else the published."""
     if run:
-        return find(run, "EM+")
-    for profile in FULL_SIZE:
-        folder = project() / "runs" / profile / FOLDERS["EM+"]
-        if (folder / saving.RECORD).exists() and not saving.read_record(folder)["sample"]:
-            return folder
-    return find(PUBLISHED, "EM+")
+        path = Path(run).expanduser()
+        places = [path / FOLDERS[name], path]
+    else:
+        path = project() / "runs"
+        places = [path / profile / FOLDERS[name] for profile in LARGEST_FIRST]
+        others = [*path.glob(f"*/{FOLDERS[name]}"), *path.glob(f"*/earlier/*/{FOLDERS[name]}")]
+        places += sorted(others, key=os.path.getmtime, reverse=True)
+    found = [place for place in places if (place / saving.RECORD).exists()]
+    if not found and (path / FOLDERS["EM+"] / saving.RECORD).exists():
+        raise KmemError(f"{path} holds only EM+. Ask for that by name, or run it again to fit EM too.")
+    earlier = sorted(path.glob(f"earlier/*/{FOLDERS[name]}/{saving.RECORD}"))
+    if not found and earlier:
+        raise KmemError(f"{path} has not fitted {name} yet. An earlier run's is in {earlier[-1].parents[1]}.")
+    if not found:
+        raise KmemError(
+            f"There is no fitted {name} model in {path}. Make one first with `./run_all.sh` or `kmem run` "
+            "(`kmem run smoke` makes a toy one in minutes), or name a finished run."
+        )
+    if len(found) == 1:  # reading a record checks every file, which loading will do anyway
+        return found[0]
+    real = (place for place in found if not saving.read_record(place)["sample"])
+    return next(real, found[0])
 
 
 def load(run: str | Path | None = None, name: str = "", **hardware: Any) -> Model:
-    """A run's EM, its EM+ by name, or the model in a folder that `Model.save` wrote. `device` can be named too.
-
-    With no run it is the published one, whose stories and keywords come from the Koohii download.
-    """
-    folder = find(run or PUBLISHED, name or "EM")
+    """A run's EM, its EM+ by name, or the model in a folder that `Model.save` wrote. `device` can be named too."""
+    folder = find(run, name or "EM")
     if unknown := hardware.keys() - Hardware.model_fields.keys():
         raise KmemError(f"A fitted model's {', '.join(unknown)} cannot be changed.")
     record = saving.read_record(folder)

@@ -45,7 +45,7 @@ def following(own: pd.DataFrame, book: pd.DataFrame, taken: Collection[str], cou
 
 
 def new_cards(
-    wanted: Sequence[str], names: Names, others: pd.DataFrame, path: Path, write: Callable[[pd.DataFrame], pd.DataFrame]
+    wanted: Sequence[str], names: Names, others: pd.DataFrame, path: Path, write: Callable[..., pd.DataFrame] | None
 ) -> list[Card]:
     """A card for each kanji that can have one. `write` fills the gaps; what is skipped is logged, with why."""
     starred = people.most_starred(others, wanted, 1)
@@ -56,6 +56,8 @@ def new_cards(
             cards += kept.offer(path, story)
         elif kanji.isdecimal():
             _log.warning("Skipped %s: no kanji is known by that frame number.", kanji)
+        elif write is None:
+            _log.warning("Skipped %s: there is no one's story to offer, and no model to write one.", kanji)
         else:
             try:
                 cards += kept.offer(path, write(names.describe(kanji)))
