@@ -1,17 +1,13 @@
-# The published run: the paper's split of the whole corpus, three seeds, and a large model's recorded answers.
+# The published run: the paper's split, all of its test learners, and training thinned by kanji. Resumable.
 profile: reference
 corpus: koohii
 block_learners: 0
-seeds: 3
+train_stories: 2700  # the toxicity filter then takes a few percent
 max_new_tokens: 180
 lm2: recorded
 judge: recorded
 judge_stories: 300
-fit_stories: 200
-ablate_K: [5, 15, 10]  # the last is their control, on as few stories
-ablation_stories: 2500
-
-plus_history: 10
-rule_sets: 16
+iterations: 1  # as many as were recorded
 candidates: 16
-steer_kanji: 30
+steer_kanji: 12
+ablate_K: []  # `./run_all.sh --publish` runs these smaller; `-p ablate_K 5,15` runs them here

@@ -6,6 +6,7 @@ import os
 import pandas as pd
 import pytest
 from servers import mock as mock
+from whole import ROOT
 
 from kmem import em
 from kmem.backends import recorded
@@ -101,6 +102,15 @@ def test_reference_is_replayed_only_as_it_was_recorded(change, capsys):
     p = settings.resolve({"profile": "reference"} | change)
     assert p.lm2 == "catalogue" and next(iter(change)) in capsys.readouterr().out
     assert "lm2" not in folder.of_run(p).path.name
+
+
+def test_the_recorded_rewrites_lead_to_the_published_rules():
+    replay = recorded.Recorded()
+    exemplars = pd.DataFrame({"kanji": ["休"], "story": ["Any story."]})
+    rules = replay.propose(exemplars, 10)
+    for k in range(len(rules)):
+        rules[k] = replay.rewrite(exemplars, rules[:k] + rules[k + 1 :])
+    assert rules == pd.read_csv(ROOT / "results/validation/table_03.csv").text.tolist()
 
 
 def test_em_plus_reads_the_catalogue(machine):
