@@ -7,8 +7,6 @@ import pandas as pd
 
 from kmem import saving
 from kmem.backends.machine import Machine
-from kmem.beyond import controls, plus
-from kmem.beyond.selection import Selector
 from kmem.corpus import splits
 from kmem.evaluation import clustering, writers
 from kmem.model import Model
@@ -18,8 +16,8 @@ from kmem.support import files, keywords
 
 # Only what is listed is copied, so a table that a notebook gains later cannot leak a story.
 TABLES = ["filters", "table_01", "table_02", "table_03", "table_04", "rule_changes", "compliance"]
-TABLES += ["claims", "rules_plus", "planted_rules"]
-FIGURES = ["figure_01", "activity", "first_labels", "losses", "gains", "personalisation", "bic", "figure_03"]
+TABLES += ["seeds", "claims", "medians", "steering", "share", "rules_plus", "planted", "planted_rules"]
+FIGURES = ["figure_01", "activity", "first_labels", "gains", "share", "bic", "figure_03"]
 SUMMARY = ["EM", "ICL", "EM shuffled", "template", "retrieval", "SFT + selection", "EM+"]
 QUOTE_WORDS = 8  # a run this long in common with any learner's story is a quotation
 DRAWN = 4
@@ -54,9 +52,9 @@ def drawn(stories: pd.DataFrame, written: writers.Rows, real: pd.Series, seed: i
 
 
 def with_every_difference(run: Path) -> pd.DataFrame:
-    """A run's `beyond` table, with the paired differences that only the paper's own rows and ablations have."""
+    """A run's `beyond` table, with the paired differences of the paper's own rows and ablations."""
     parts = [pd.read_csv(run / f"tables/{name}.csv", converters={"note": str}) for name in ("beyond", "differences")]
-    return pd.concat(parts).drop_duplicates(["row", "metric"])
+    return pd.concat(parts)
 
 
 def write(profile: str, into: Path) -> None:
@@ -64,8 +62,9 @@ def write(profile: str, into: Path) -> None:
     p = settings.with_corpus(settings.resolve(settings.read_profile(profile)))
     run = folder.of_run(p).path
     files.write(into / "run.json", (run / "run.json").read_bytes())
-    for name in TABLES:
-        files.write(into / f"{name}.csv", (run / f"tables/{name}.csv").read_bytes())
+    for path in run.glob("tables/*.csv"):
+        if path.stem in TABLES:
+            files.write(into / path.name, path.read_bytes())
     for path in run.glob("figures/*.png"):
         if path.stem in FIGURES:
             files.write(into / "figures" / path.name, path.read_bytes())
@@ -76,16 +75,12 @@ def write(profile: str, into: Path) -> None:
     files.write(into / "figures/summary.png", figures.png(figures.gains(gains, ["bertscore_f1", "rouge1", "loss"])))
 
     machine = Machine.from_params(p)
-    data = splits.load(p, machine)
-    stories = data.held_out
+    stories = pd.read_parquet(run / "scores/held_out.parquet")
     model = saving.load(run / models.FOLDERS["EM"], machine, models.KINDS)
     unnamed(model, stories, into)
 
-    model_plus = saving.load(run / models.FOLDERS["EM+"], machine, models.KINDS)
-    selector = Selector(p, plus.reader(p, machine), data.train)
-    written = {
-        "EM": writers.cold_start(model, stories),
-        "EM+": controls.selected(selector, model_plus.lm1, stories, model_plus.cold_start(stories)),
-    }
+    every = pd.concat(map(pd.read_parquet, run.glob("scores/*written.parquet")))
+    every["asked"] = every.asked.map(list)
+    written = {name: every.loc[name] for name in ("EM", "EM+")}
     real = splits.read(p.corpus, machine.store).story
     files.write(into / "generated.csv", render.csv(drawn(stories, written, real, p.seed), False))

@@ -136,7 +136,8 @@ def _controls(results: Path) -> str:
     rows = ["EM", "EM shuffled", "EM top three", "Random", "h only", "g only", "ICL", "SFT + layout"]
     rows += ["template", "retrieval", "SFT + selection", "EM+ greedy", "EM+"]
     pairs = [*(f"{name} minus SFT" for name in rows), "EM+ minus SFT + selection"]
-    return _grid(_scores(results / "beyond.csv"), pairs, COMPARED)
+    scores = _scores(results / "beyond.csv")
+    return _grid(scores, [pair for pair in pairs if pair in scores.index], COMPARED)
 
 
 def _other_K(results: Path) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import mistune
 import pandas as pd
@@ -83,17 +84,20 @@ def test_a_story_in_a_page_stays_text(tmp_path):
     assert pages.filled(page, tmp_path) == page
 
 
-def test_a_difference_is_published_once_whichever_table_has_it(tmp_path):
+def test_the_controls_are_those_that_the_run_has_in_either_table(tmp_path):
     (tmp_path / "tables").mkdir()
-    for name, rows in {"beyond": ["EM", "EM+"], "differences": ["EM", "Random"]}.items():
-        table = pd.DataFrame({"row": [f"{row} minus SFT" for row in rows], "metric": "loss", "value": 1, "note": ""})
+    for name, row in {"beyond": "EM+ minus SFT", "differences": "Random minus SFT"}.items():
+        table = pd.DataFrame([{"row": row, "metric": "loss", "value": 1, "note": ""}], columns=intervals.COLUMNS)
         table.to_csv(tmp_path / f"tables/{name}.csv", index=False)
-    assert full.with_every_difference(tmp_path).row.tolist() == ["EM minus SFT", "EM+ minus SFT", "Random minus SFT"]
+    full.with_every_difference(tmp_path).to_csv(tmp_path / "beyond.csv", index=False)
+    page = pages.filled("<!-- results: controls --><!-- end -->", tmp_path)
+    assert re.findall(r"\| (.+) minus SFT", page) == ["Random", "EM+"]
 
 
 def test_an_undecided_claim_shows_why_and_no_nan(tmp_path):
-    scores = pd.DataFrame([{"row": "EM minus SFT", "metric": "bertscore_f1", "value": 0.25}], columns=intervals.COLUMNS)
-    claims.judge(scores).to_csv(tmp_path / "claims.csv", index=False)
+    score = {"row": "EM+ minus SFT", "metric": "bertscore_f1", "value": 0.25}
+    scores = pd.DataFrame([score], columns=intervals.COLUMNS)
+    claims.judge(scores, scores).to_csv(tmp_path / "claims.csv", index=False)
     page = pages.filled("<!-- results: claims --><!-- end -->", tmp_path)
-    assert f"| 0.250 | above 0 | no verdict: {intervals.NO_INTERVAL} |" in page
+    assert f"| 0.250 | 0.05 or more | no verdict: {intervals.NO_INTERVAL} |" in page
     assert "| loss |  | below 0 | not measured: this run has no such score |" in page

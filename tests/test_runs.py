@@ -142,7 +142,9 @@ def test_smoke_on_its_real_models_and_publishing_it(tmp_path):
     offline = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
     call(tmp_path, sys.executable, "-m", "publish", "--full", "smoke", "--smaller", "smoke", env=offline)
     results, sample = tmp_path / "results", pd.read_csv(ROOT / "kmem/data/sample.csv")
-    assert (results / "table_02.csv").read_text() == whole.tables(tmp_path / "runs/smoke")["table_02.csv"]
+    for name in ("table_02.csv", "seeds.csv", "claims.csv", "medians.csv", "steering.csv", "planted.csv"):
+        assert (results / name).read_text() == whole.tables(tmp_path / "runs/smoke")[name]
+    assert set(pd.read_csv(results / "generated.csv").writer) == {"EM", "EM+"}
     main, seeds = (
         pd.read_csv(results / name).query("row == 'EM minus SFT' and metric == 'loss'").value.tolist()
         for name in ("beyond.csv", "smaller/seeds.csv")
