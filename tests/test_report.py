@@ -41,7 +41,7 @@ def finish(run, gains, rules=RULES):
         "run": run,
         "tables": tables,
         "stories": stories,
-        "seeds": [0],
+        "every_seed": [0],
         "verdict": Scoreboard(stories, 200, 0).over_seeds(measures, [("EM", "SFT")], [0]),
         "model": SimpleNamespace(rules=fitted, fit=True, lm2_name="catalogue"),
         "scorer": SimpleNamespace(not_run={"luar_crud": "no weights"}),

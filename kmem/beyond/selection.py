@@ -1,11 +1,12 @@
 """Writing by selection: draw candidates, prefer those that do what was asked, and take the most central.
 
 The most central is the choice of minimum Bayes risk: the candidate that agrees best with the other
-candidates and with what training learners wrote on that kanji.
+candidates, with what training learners wrote on that kanji, and with the learner's own stories.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,7 @@ from kmem.params import Params
 from kmem.support import keywords, store
 
 PEERS = 16  # the most training stories that a candidate is compared with
+ALIKE = 0.7  # two stories that share so much of their wording are one
 
 
 @dataclass
@@ -58,22 +60,25 @@ class Selector:
         table = pd.DataFrame(drawn, columns=["story", "ended"])
         return table.assign(row=np.arange(len(table)) // p.candidates).drop_duplicates(["row", "story"])
 
+    def _is_new(self, story: str, rules: list[str], earlier: tuple[str, ...]) -> bool:
+        """It does not repeat itself, a training story, one of its rules or a story that it was shown."""
+        copied = keywords.copies(story, self._phrases) or _quotes(story, rules) or _retells(story, earlier)
+        return bool(story) and not copied and not keywords.loops(story)
+
     def ranked(self, lm1: LM1, stories: pd.DataFrame, asked: list[list[str]]) -> pd.DataFrame:
         """Every row's candidates, best first: `row`, `story`, and whether it `passed` by naming every keyword.
 
-        A loop is dropped, and so is a copy of a training story or a rule, and one that did not pass where another did.
+        One that is not new is dropped, and so is one that did not pass where another did.
         """
         table = self._candidates(lm1, stories, asked)
         wanted = keywords.wanted(stories)
-        table = table[(table.story != "") & ~table.story.map(lambda story: keywords.copies(story, self._phrases))]
-        table = table[~table.story.map(keywords.loops).astype(bool)]
-        table = table.loc[[not _quotes(story, asked[row]) for story, row in zip(table.story, table.row)]]
+        theirs = _earlier(stories)
+        table = table.loc[[self._is_new(story, asked[row], theirs[row]) for story, row in zip(table.story, table.row)]]
         table["missing"] = [len(keywords.missing(story, wanted[row])) for story, row in zip(table.story, table.row)]
         table["passed"] = table.ended & (table.missing == 0)
         table = table[table.passed | ~table.groupby("row").passed.transform("any")]
 
         peers = self.peers(stories)
-        theirs = _earlier(stories)
         groups = [(tuple(own), peers[row], theirs[row]) for row, own in table.groupby("row").story]
         table["agreement"] = [sum(value) for values in self.agreement(lm1.machine, groups) for value in values]
         table = table.sort_values(["row", "ended", "missing", "agreement"], ascending=[True, False, True, False])
@@ -105,6 +110,13 @@ class Selector:
 def _earlier(stories: pd.DataFrame) -> list[tuple[str, ...]]:
     """For each row, the learner's own stories that its prompt shows."""
     return [tuple(old["story"] for old in getattr(row, "earlier", ())) for row in stories.itertuples()]
+
+
+def _retells(story: str, earlier: Sequence[str]) -> bool:
+    """Whether it has most of an earlier story's wording, or a long passage. A turn of phrase may recur."""
+    words = keywords.words(story)
+    alike = any(SequenceMatcher(None, words, keywords.words(other)).ratio() >= ALIKE for other in earlier)
+    return alike or keywords.copies(story, keywords.phrases(earlier))
 
 
 def _quotes(story: str, rules: list[str]) -> bool:

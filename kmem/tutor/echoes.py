@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 
 from kmem.support import keywords
 
 NEARBY = 6  # two of a rule's words within so many are taken for the rule
-ALIKE = 0.7  # two stories that share so much of their wording are one
 
 _SMALL = set(keywords.stems("a an the and or of to in on as by for with it is s what about"))
 _PROMPT = re.compile(
@@ -36,10 +34,3 @@ def echoes(story: str, kanji: str, wanted: Sequence[str], rules: Sequence[str]) 
         if nearby or telling & asides or f" {opening} " in f" {' '.join(words)} ":
             return True
     return False
-
-
-def retells(story: str, earlier: Sequence[str]) -> bool:
-    """Whether it has most of an earlier story's wording, or a long passage. A turn of phrase may recur."""
-    words = keywords.words(story)
-    alike = any(SequenceMatcher(None, words, keywords.words(other)).ratio() >= ALIKE for other in earlier)
-    return alike or keywords.copies(story, keywords.phrases(earlier))

@@ -15,7 +15,7 @@ from kmem.prompts import Template
 from kmem.support import keywords
 from kmem.support.errors import KmemError
 from kmem.tutor import people, style
-from kmem.tutor.echoes import echoes, retells
+from kmem.tutor.echoes import echoes
 from kmem.tutor.naming import NO_STORIES, Names
 from kmem.tutor.style import Style
 
@@ -126,6 +126,4 @@ class Tutor:
         earlier = history.shown(rows.head(1), [self.theirs], most).earlier.item()  # every row is the same kanji
         rows = rows.assign(earlier=[earlier] * len(rows))
         table = plus.keyless_selector(self.model, **settings).ranked(self.model.lm1, rows, asked)
-        passed = table[table.passed]
-        quoted = [shown["story"] for shown in earlier]
-        return [(row, story) for row, story in zip(passed.row, passed.story) if not retells(story, quoted)]
+        return list(zip(table.row[table.passed], table.story[table.passed]))
