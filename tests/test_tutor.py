@@ -148,9 +148,10 @@ def test_an_earlier_story_is_not_retold_but_its_signature_may_recur(model, monke
         f"A person, a tree and a rest, and here is why I think of them together each time. {long[:70]}",
         "No person should rest under a tree in a storm, as my gran always says.",
     ]
-    monkeypatch.setattr(Selector, "ranked", lambda *_: pd.DataFrame({"row": 0, "story": drafts, "passed": True}))
+    drawn = pd.DataFrame({"row": 0, "story": drafts, "ended": True})
+    monkeypatch.setattr(Selector, "_candidates", lambda *_: drawn)
     teacher = Tutor(model, own)
-    assert teacher.suggest(teacher.describe("休"), count=1).story.tolist() == drafts[2:]
+    assert [story for _, story in teacher._drafts(teacher.describe("休"), [[]], 0, 0)] == drafts[2:]
 
 
 def test_the_style_leaves_out_seven_words_of_someone_elses(model):
