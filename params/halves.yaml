@@ -4,4 +4,4 @@ evaluate_on: validation
 train_stories: 1400
 seen_kanji: true
 candidates: 12
-steer_kanji: 8
+steer_kanji: 6

@@ -11,7 +11,7 @@ from kmem.beyond.claims import UNDECIDED
 from kmem.evaluation.scoreboard import TABLE_2
 from kmem.support import files
 
-PAGES = ["README.md", "docs/results.md"]
+PAGES = ["README.md", "docs/results.md", "docs/beyond.md"]
 COMPARED = ["bertscore_f1", "rouge1", "style_similarity", "loss"]
 NAMES = {
     "bertscore_f1": "BERTScore F1",
@@ -84,6 +84,25 @@ def _claims(results: Path) -> str:
         verdict = f"{c.verdict}: {UNDECIDED[c.verdict]}" if c.verdict in UNDECIDED else c.verdict
         rows.append([c.claim, c.comparison, NAMES.get(c.measure, c.measure), figure(c), c.target, verdict])
     return markdown(["Claim", "Comparison", "Measure", "Figure", "Target", "Verdict"], rows)
+
+
+def _confirmed_claims(results: Path) -> str:
+    rows = []
+    for c in pd.read_csv(results / "confirmed/claims.csv").itertuples():
+        median = "" if pd.isna(c.median) else f"{c.median:.3f}"
+        rows.append([c.claim, c.comparison, NAMES.get(c.measure, c.measure), figure(c), median, c.target, c.verdict])
+    return markdown(["Claim", "Comparison", "Measure", "Figure", "Median learner", "Target", "Verdict"], rows)
+
+
+def _confirmed_rows(results: Path) -> str:
+    scores = _scores(results / "confirmed/beyond.csv")
+    rows = [row for row in scores.index.unique(0) if " minus " not in row]
+    return _grid(scores, rows, ["bertscore_f1", "style_similarity", "loss", "win_rate", "looping_or_cut_off"])
+
+
+def _confirmed_share(results: Path) -> str:
+    scores = _scores(results / "confirmed/share.csv")
+    return _grid(scores, scores.index.unique(0), scores.index.unique(1))
 
 
 def _sizes(results: Path) -> str:
@@ -180,6 +199,9 @@ def _validation_compliance(results: Path) -> str:
 
 
 TABLES = {
+    "confirmed claims": _confirmed_claims,
+    "confirmed rows": _confirmed_rows,
+    "confirmed share": _confirmed_share,
     "validation rules": _validation_rules,
     "validation evidence": _validation_evidence,
     "validation table 2": _validation_table_2,

@@ -105,3 +105,26 @@ def test_steering_does_not_select_with_its_own_reader(setting, monkeypatch):
     for fitted in (model, own_words):
         steering.written(fitted, data.held_out, selection.Selector(p, lm2, data.train))
     assert checked == [p.checked, 0]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "shown_first"),
+    [("WHAT A DAY!!! THE COW ATE MY HAT!!!", str.upper), ("what a day... the cow ate my hat...", str.lower)],
+)
+def test_selection_prefers_a_usual_length_and_the_learners_style(setting, monkeypatch, earlier, shown_first):
+    p, data, lm1, lm2 = setting
+    usual = "a tired person came home late and had to rest for a day under the tree"
+    drawn = pd.DataFrame({"row": 0, "story": ["Person, tree, rest.", usual, usual.upper()], "ended": True})
+    monkeypatch.setattr(selection.Selector, "_candidates", lambda *_: drawn)
+    monkeypatch.setattr(selection.Selector, "agreement", lambda *_: [[[0.8, 0.8, 0.8]] * 3])
+    about = {"kanji": "休", "meaning": "rest", "keywords": ["person", "tree"]}
+    row = pd.DataFrame([about | {"earlier": [about | {"story": earlier}]}])
+    assert selection.Selector(p, lm2, data.train).best(lm1, row, [[]]).text[0] == shown_first(usual)
+
+
+def test_the_measures_that_selection_optimises_are_marked():
+    rows = {"SFT": pd.DataFrame()} | dict.fromkeys(["EM+", "SFT + history"], pd.DataFrame({"passed": []}))
+    names = ["SFT", "EM+ minus SFT", "EM+ with history minus SFT", "SFT + history, cold"]
+    scores = pd.DataFrame(product(names, ["bertscore_f1", "style_similarity", "loss"]), columns=["row", "metric"])
+    marked = selection.marked(scores.assign(note=""), rows).note != ""
+    assert marked.to_numpy().reshape(4, 3).tolist() == [[0, 0, 0], [1, 0, 0], [1, 1, 0], [1, 0, 0]]

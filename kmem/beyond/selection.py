@@ -14,7 +14,7 @@ import pandas as pd
 
 from kmem.backends.machine import Machine
 from kmem.engine.writing import Ask
-from kmem.evaluation import bertscore
+from kmem.evaluation import bertscore, metrics
 from kmem.evaluation.scoreboard import with_note
 from kmem.evaluation.writers import Rows
 from kmem.lm1 import LM1, draw
@@ -24,6 +24,9 @@ from kmem.support import keywords, store
 
 PEERS = 16  # the most training stories that a candidate is compared with
 ALIKE = 0.7  # two stories that share so much of their wording are one
+WORDS = (15, 25)  # agreement alone favours stories far shorter than learners write
+PER_WORD = 0.004  # the agreement that a candidate loses for each word outside that range
+LIKENESS = 0.5  # the weight of its character n-grams' overlap with the learner's own stories
 
 
 @dataclass
@@ -35,6 +38,10 @@ class Selector:
     @cached_property
     def _phrases(self) -> set[tuple[str, ...]]:
         return keywords.phrases(self.known.story)
+
+    @cached_property
+    def _masked(self) -> list[str]:
+        return metrics.masked(self.known, self.known.story)
 
     def peers(self, stories: pd.DataFrame) -> list[tuple[str, ...]]:
         """For each row, training stories on its kanji."""
@@ -81,9 +88,22 @@ class Selector:
         peers = self.peers(stories)
         groups = [(tuple(own), peers[row], theirs[row]) for row, own in table.groupby("row").story]
         table["agreement"] = [sum(value) for values in self.agreement(lm1.machine, groups) for value in values]
+        words = np.array([len(story.split()) for story in table.story])
+        table["agreement"] -= PER_WORD * abs(words - words.clip(*WORDS))
+        table["agreement"] += LIKENESS * self._likeness(table, stories, theirs)
         table = table.sort_values(["row", "ended", "missing", "agreement"], ascending=[True, False, True, False])
         table["followed"] = self._rules_followed(table, stories, asked)
         return table.sort_values(["row", "passed", "followed"], ascending=[True, False, False], kind="stable")
+
+    def _likeness(self, table: pd.DataFrame, stories: pd.DataFrame, theirs: list[tuple[str, ...]]) -> pd.Series:
+        """Each candidate's mean style similarity to the learner's stories that it was shown, or 0."""
+        pairs = table.assign(own=[theirs[row] for row in table.row]).explode("own").dropna(subset="own")
+        if pairs.empty:
+            return pd.Series(0.0, table.index)
+        about = stories.iloc[pairs.row]
+        sides = metrics.masked(about, pairs.own), metrics.masked(about, pairs.story)
+        overlaps = pd.Series(metrics.ngram_overlaps(self._masked, *sides), pairs.index)
+        return overlaps.groupby(level=0).mean().reindex(table.index, fill_value=0)
 
     def _rules_followed(self, table: pd.DataFrame, stories: pd.DataFrame, asked: list[list[str]]) -> pd.Series:
         """How many of its rules each of the leading candidates follows, by LM2's labels."""
@@ -124,7 +144,9 @@ def _quotes(story: str, rules: list[str]) -> bool:
 
 
 def marked(scores: pd.DataFrame, rows: Rows) -> pd.DataFrame:
-    """The scores, with a note on each that selection works towards."""
+    """The scores, with a note on each that selection works towards. Rows `with history` also select for style."""
     selected = tuple(name for name, written in rows.items() if "passed" in written or name == "retrieval")
-    flattered = scores.row.str.startswith(selected) & scores.metric.str.startswith("bertscore")
-    return scores.mask(flattered, with_note(scores, "selection optimises this measure, against other stories"), axis=0)
+    for_meaning = scores.row.str.startswith(selected) & scores.metric.str.startswith("bertscore")
+    for_style = scores.row.str.match(r"(EM\+ with|SFT \+) history(?!, cold)") & (scores.metric == "style_similarity")
+    note = "selection optimises this measure, against other stories"
+    return scores.mask(for_meaning | for_style, with_note(scores, note), axis=0)
