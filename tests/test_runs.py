@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import sys
 
 import nbformat
@@ -139,6 +140,7 @@ def test_smoke_on_its_real_models_and_publishing_it(tmp_path):
     whole.assert_complete(tmp_path / "runs/smoke")
     for name in pages.PAGES:
         files.write(tmp_path / name, (ROOT / name).read_bytes())
+    shutil.copytree(ROOT / "results/confirmed", tmp_path / "results/confirmed")  # a study that it leaves alone
     offline = {"PYTHONPATH": str(ROOT), "HF_HUB_OFFLINE": "1"}
     call(tmp_path, sys.executable, "-m", "publish", "--full", "smoke", "--smaller", "smoke", env=offline)
     results, sample = tmp_path / "results", pd.read_csv(ROOT / "kmem/data/sample.csv")
