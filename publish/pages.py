@@ -89,8 +89,9 @@ def _claims(results: Path) -> str:
 def _confirmed_claims(results: Path) -> str:
     rows = []
     for c in pd.read_csv(results / "confirmed/claims.csv").itertuples():
+        target = c.target.lstrip("'")  # which kept a spreadsheet from reading it as a formula
         median = "" if pd.isna(c.median) else f"{c.median:.3f}"
-        rows.append([c.claim, c.comparison, NAMES.get(c.measure, c.measure), figure(c), median, c.target, c.verdict])
+        rows.append([c.claim, c.comparison, NAMES.get(c.measure, c.measure), figure(c), median, target, c.verdict])
     return markdown(["Claim", "Comparison", "Measure", "Figure", "Median learner", "Target", "Verdict"], rows)
 
 
