@@ -23,8 +23,8 @@ from kmem.lm1 import LM1
 from kmem.lm2 import LM2
 from kmem.params import Params
 from kmem.support import files, keywords
+from publish.full import QUOTE_WORDS
 
-QUOTE_WORDS = 8
 WITHHELD = "[withheld: it repeats a learner's words]"
 CHECKED = ["EM", "EM top three"]
 Answers = dict[str, Any]  # by the hash of what was asked

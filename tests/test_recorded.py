@@ -24,7 +24,7 @@ from kmem.run.scores import contents
 from kmem.support import files, keywords
 from kmem.support.errors import KmemError
 from labelling import recording
-from labelling.recording import QUOTE_WORDS
+from publish.full import QUOTE_WORDS
 
 
 def evaluated(p, machine, run=None):

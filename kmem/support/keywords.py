@@ -75,10 +75,5 @@ def copies(story: str, known: set[tuple[str, ...]]) -> bool:
 
 def loops(text: str) -> bool:
     """Whether some four words in a row come three times or more."""
-    return repeats(text, 4) >= 3
-
-
-def repeats(text: str, length: int) -> int:
-    """How often the text's commonest phrase of so many words comes."""
     found = words(text)
-    return max(Counter(zip(*(found[n:] for n in range(length)))).values(), default=0)
+    return max(Counter(zip(found, found[1:], found[2:], found[3:])).values(), default=0) >= 3
